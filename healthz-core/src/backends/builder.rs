@@ -1,0 +1,177 @@
+//! Declares `Backends`.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+
+use super::pool::{Hook, Pool};
+use super::quorum::Quorum;
+use super::{Backends, rotation};
+use crate::check::{Check, ConfigError, DEFAULT_DEADLINE, Options, STALE_GRACE};
+use crate::engine::Context;
+use crate::failure::Failure;
+use crate::source::Source;
+use crate::source::handle::Listeners;
+
+/// Declares [`Backends`]. Its timings and thresholds apply to each backend, and skip those whose
+/// source is a handle.
+#[must_use = "a builder does nothing until `build` is called"]
+pub struct BackendsBuilder<T> {
+    backends: Vec<(Check, T)>,
+    every: Duration,
+    options: Options,
+    quorum: Quorum,
+    by_priority: bool,
+    rotates: bool,
+    on_failure: Option<Hook<T>>,
+    runtime: Option<Handle>,
+}
+
+impl<T: Send + Sync + 'static> BackendsBuilder<T> {
+    pub(super) fn new() -> Self {
+        Self {
+            backends: Vec::new(),
+            every: Duration::from_secs(10),
+            options: Options { success_threshold: Some(2), ..Options::default() },
+            quorum: Quorum::AtLeast(1),
+            by_priority: false,
+            rotates: false,
+            on_failure: None,
+            runtime: None,
+        }
+    }
+
+    /// Adds a backend: a public name like a check's, the value that [`pick`](Backends::pick)
+    /// gives, and the source that probes it.
+    pub fn backend(mut self, name: impl Into<String>, value: T, probe: impl Source) -> Self {
+        self.backends.push((Check::readiness(name, probe), value));
+        self
+    }
+
+    /// The wait between probes, as in [`Check::every`]. The default is 10 s.
+    pub fn every(mut self, interval: Duration) -> Self {
+        self.every = interval;
+        self
+    }
+
+    /// How long a probe may take, as in [`Check::timeout`]. The default is 5 s.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.options.timeout = Some(timeout);
+        self
+    }
+
+    /// The age at which a verdict no longer counts as healthy, as in [`Check::max_age`].
+    pub fn max_age(mut self, age: Duration) -> Self {
+        self.options.max_age = Some(age);
+        self
+    }
+
+    /// How many probes in a row must fail to take a backend out ("fall"). The default is 1.
+    pub fn failure_threshold(mut self, probes: u32) -> Self {
+        self.options.failure_threshold = Some(probes);
+        self
+    }
+
+    /// How many probes in a row must pass to bring a backend back ("rise"). The default is 2. The
+    /// very first probe decides alone.
+    pub fn success_threshold(mut self, probes: u32) -> Self {
+        self.options.success_threshold = Some(probes);
+        self
+    }
+
+    /// How many backends must be healthy for the whole to pass. The default is 1.
+    pub fn require(mut self, healthy: usize) -> Self {
+        self.quorum = Quorum::AtLeast(healthy);
+        self
+    }
+
+    /// Makes the whole pass only while every backend is healthy.
+    pub fn require_all(mut self) -> Self {
+        self.quorum = Quorum::All;
+        self
+    }
+
+    /// Makes [`pick`](Backends::pick) give the first healthy backend in the order added, instead of
+    /// each in turn.
+    pub fn by_priority(mut self) -> Self {
+        self.by_priority = true;
+        self
+    }
+
+    /// For probes that are writes: after the first probe of each, every interval probes backends in
+    /// rotation and stops at the first success.
+    ///
+    /// A verdict then lasts a full cycle, so with N backends a dead one can count as healthy for N
+    /// intervals. A probe that has used up its share of the interval does not hold up the next.
+    pub fn stop_at_first_success(mut self) -> Self {
+        self.rotates = true;
+        self
+    }
+
+    /// Calls `hook` with the backend's name and value after every failed probe, not only when the
+    /// verdict changes, so that the app can close connections. It must not block.
+    pub fn on_failure(mut self, hook: impl Fn(&str, &T, &Failure) + Send + Sync + 'static) -> Self {
+        self.on_failure = Some(Box::new(hook));
+        self
+    }
+
+    /// The runtime for the probes. The default is the one current at `build`.
+    pub fn runtime(mut self, runtime: Handle) -> Self {
+        self.runtime = Some(runtime);
+        self
+    }
+
+    /// Validates everything, then starts probing.
+    ///
+    /// # Errors
+    ///
+    /// No backends, a bad or duplicate name, an option that makes no sense, or no runtime.
+    pub fn build(self) -> Result<Backends<T>, ConfigError> {
+        let invalid = |cause| ConfigError::new(format!("backends: {cause}"));
+        let mut options = Options { every: Some(Some(self.every)), ..self.options };
+        options.validate().map_err(invalid)?;
+        self.quorum.validate(self.backends.len()).map_err(invalid)?;
+        if self.rotates {
+            // The rotation starts the runs, so each is always due.
+            let max_age = options.max_age.unwrap_or(self.every.saturating_add(STALE_GRACE));
+            options = Options {
+                every: None,
+                ttl: Some(Duration::ZERO),
+                max_age: Some(max_age),
+                ..options
+            };
+        }
+        let pool = Arc::new(Pool {
+            context: Context::new(self.runtime, DEFAULT_DEADLINE),
+            members: Mutex::default(),
+            options,
+            quorum: self.quorum,
+            by_priority: self.by_priority,
+            rotation: self.rotates.then_some(self.every),
+            on_failure: self.on_failure,
+            listeners: Listeners::default(),
+        });
+        pool.context.add_observer(Arc::new(Arc::downgrade(&pool)));
+        let nodes = self.backends.into_iter().map(|(check, value)| pool.insert(check, value));
+        let nodes: Vec<_> = nodes.collect::<Result<_, _>>()?;
+        if !pool.context.runtime.is_known() {
+            return Err(invalid(
+                "no tokio runtime to probe on; build inside one, or set `runtime`".into(),
+            ));
+        }
+        pool.start(&nodes);
+        if self.rotates {
+            pool.context.runtime.spawn(rotation::rotate(&pool, self.every));
+        }
+        Ok(Backends(pool))
+    }
+}
+
+impl<T> fmt::Debug for BackendsBuilder<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("BackendsBuilder").field("every", &self.every).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,222 @@
+//! The declaration of a check, and what makes one valid.
+
+mod error;
+mod name;
+mod policy;
+#[cfg(feature = "settings")]
+mod settings;
+
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+pub use self::error::ConfigError;
+pub(crate) use self::name::SHUTDOWN;
+pub(crate) use self::policy::{
+    DEFAULT_DEADLINE, Lifetime, Options, Overrides, Policy, STALE_GRACE, shortest_wait,
+};
+#[cfg(feature = "settings")]
+pub use self::settings::Settings;
+use crate::failure::Failure;
+use crate::probe::Class;
+use crate::source::{AnySource, Runnable, Source};
+
+/// A named [`Source`], its class and its options.
+///
+/// Options are validated when the check is given to [`build`](crate::HealthBuilder::build) or
+/// [`add`](crate::Health::add). `Duration::MAX` means never, wherever it is used.
+///
+/// A name is 1 to 128 characters of `A-Z a-z 0-9 _ . - :`, with `/` between parts. Checks and
+/// groups share one case-sensitive set of names, in which `shutdown` is taken.
+#[must_use = "a check does nothing until it is given to a `Health`"]
+pub struct Check {
+    label: Label,
+    source: Result<AnySource, String>,
+    options: Options,
+    verdict: VerdictSlot,
+}
+
+/// How a check is shown.
+#[derive(Debug)]
+pub(crate) struct Label {
+    pub(crate) name: Arc<str>,
+    pub(crate) class: Class,
+    pub(crate) groups: Vec<Arc<str>>,
+    pub(crate) description: Option<String>,
+}
+
+/// Filled by the engine with a source that reads the running check.
+pub(crate) type VerdictSlot = Arc<OnceLock<Box<dyn Runnable>>>;
+
+/// A check that has passed validation.
+pub(crate) struct ValidCheck {
+    pub(crate) label: Label,
+    pub(crate) source: AnySource,
+    pub(crate) policy: Policy,
+    pub(crate) verdict: VerdictSlot,
+}
+
+impl Check {
+    /// A check whose failure a restart would cure. It fails `/livez`, `/readyz` and `/healthz`.
+    /// Never use it for a dependency: an outage would restart every instance.
+    pub fn liveness(name: impl Into<String>, source: impl Source) -> Self {
+        Self::new(name.into(), Class::Liveness, source)
+    }
+
+    /// A check whose failure means "send no traffic now". It fails `/readyz` and `/healthz`.
+    pub fn readiness(name: impl Into<String>, source: impl Source) -> Self {
+        Self::new(name.into(), Class::Readiness, source)
+    }
+
+    /// A check that fails `/startupz`, `/readyz` and `/healthz` until start-up has finished. Once
+    /// it has passed it stays passed and never runs again. After a warning it cannot fail either,
+    /// but runs until the warning is gone.
+    pub fn startup(name: impl Into<String>, source: impl Source) -> Self {
+        Self::new(name.into(), Class::Startup, source)
+    }
+
+    fn new(name: String, class: Class, source: impl Source) -> Self {
+        Self {
+            label: Label { name: name.into(), class, groups: Vec::new(), description: None },
+            source: AnySource::new(source),
+            options: Options::default(),
+            verdict: VerdictSlot::default(),
+        }
+    }
+
+    /// How long a result is served, counted from the end of its run. After that the next probe
+    /// starts a run and waits for it. The default is 1 s, and zero is allowed.
+    pub fn ttl(mut self, ttl: Duration) -> Self {
+        self.options.ttl = Some(ttl);
+        self
+    }
+
+    /// The [`ttl`](Self::ttl) of a failure. By default they are the same.
+    pub fn failure_ttl(mut self, ttl: Duration) -> Self {
+        self.options.failure_ttl = Some(ttl);
+        self
+    }
+
+    /// How long a run may take before it is dropped and counts as `TIMEOUT`. The default is 5 s.
+    /// Probes wait only for the shorter [`deadline`](crate::HealthBuilder::deadline).
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.options.timeout = Some(timeout);
+        self
+    }
+
+    /// Runs in the background, with this wait between runs, in place of the TTLs. Jitter shortens
+    /// each wait by up to a tenth, so that a fleet spreads out. Probes wait only for the first
+    /// result.
+    pub fn every(mut self, interval: Duration) -> Self {
+        self.options.every = Some(Some(interval));
+        self
+    }
+
+    /// The age at which a result becomes `STALE`. The default is a minute more than the TTL or
+    /// the interval.
+    pub fn max_age(mut self, age: Duration) -> Self {
+        self.options.max_age = Some(age);
+        self
+    }
+
+    /// How many runs in a row must fail before a passing check does; until then it is degraded.
+    /// The default is 1. The first result decides at once, as does the first after a gap beyond
+    /// [`max_age`](Self::max_age).
+    pub fn failure_threshold(mut self, runs: u32) -> Self {
+        self.options.failure_threshold = Some(runs);
+        self
+    }
+
+    /// How many runs in a row must pass before a failing check does. The default is 1.
+    pub fn success_threshold(mut self, runs: u32) -> Self {
+        self.options.success_threshold = Some(runs);
+        self
+    }
+
+    /// After a first pass, failing for less than this only degrades the check. `Duration::MAX`
+    /// makes it required to start and optional afterwards, so that the outage of a shared database
+    /// does not empty the fleet.
+    pub fn tolerate(mut self, duration: Duration) -> Self {
+        self.options.tolerate = Some(duration);
+        self
+    }
+
+    /// Makes a readiness check fail `/livez` too, once it has failed for this long without a break.
+    /// Time that is `PENDING` or [tolerated](Self::tolerate) does not count, and a gap beyond
+    /// [`max_age`](Self::max_age) is a break. Never use it for a shared dependency.
+    pub fn restart_after(mut self, duration: Duration) -> Self {
+        self.options.restart_after = Some(duration);
+        self
+    }
+
+    /// Makes its failure degrade the probes instead of failing them. Its own route still fails.
+    pub fn optional(mut self) -> Self {
+        self.options.optional = Some(true);
+        self
+    }
+
+    /// Puts it in a group, which has its own route and can be excluded as one. Call it again for
+    /// another group.
+    pub fn group(mut self, name: impl Into<String>) -> Self {
+        let name = name.into().into();
+        if !self.label.groups.contains(&name) {
+            self.label.groups.push(name);
+        }
+        self
+    }
+
+    /// Says what a pass proves. The text is as public as the name.
+    pub fn describe(mut self, text: impl Into<String>) -> Self {
+        self.label.description = Some(text.into());
+        self
+    }
+
+    /// A source that gives this check's verdict and shares its cache and its runs: the condition
+    /// for a [`gate`](crate::gate). It fails while this check is not part of a
+    /// [`Health`](crate::Health).
+    pub fn verdict(&self) -> impl Source + Clone + use<> {
+        let (slot, name) = (self.verdict.clone(), self.label.name.clone());
+        move || async move {
+            match slot.get() {
+                Some(verdict) => verdict.run().await,
+                None => Err(Failure::error().detail(format!("the check {name:?} was never added"))),
+            }
+        }
+    }
+
+    pub(crate) fn name(&self) -> &Arc<str> {
+        &self.label.name
+    }
+
+    /// `overrides` win over the check's own options, and those over `defaults`.
+    pub(crate) fn validate(
+        self,
+        overrides: Options,
+        defaults: Options,
+    ) -> Result<ValidCheck, String> {
+        let Self { label, source, options, verdict } = self;
+        name::validate(&label.name)?;
+        for group in &label.groups {
+            name::validate(group).map_err(|cause| format!("group {group:?}: {cause}"))?;
+        }
+        let source = source?;
+        let options = overrides.or(options);
+        let options = match (&source, options.needs_a_run()) {
+            (AnySource::Run(_), _) => options.or(defaults),
+            (AnySource::Handle(_), None) => options,
+            (AnySource::Handle(_), Some(option)) => {
+                return Err(format!("`{option}` does not apply to a handle, which has no runs"));
+            }
+        };
+        Ok(ValidCheck { policy: Policy::new(label.class, options)?, label, source, verdict })
+    }
+}
+
+impl fmt::Debug for Check {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Check")
+            .field("name", &self.label.name)
+            .field("class", &self.label.class)
+            .finish_non_exhaustive()
+    }
+}

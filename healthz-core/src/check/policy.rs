@@ -1,0 +1,160 @@
+//! Options as they were given, and the policy that they resolve to.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use crate::probe::Class;
+
+const DEFAULT_TTL: Duration = Duration::from_secs(1);
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
+pub(crate) const DEFAULT_DEADLINE: Duration = Duration::from_millis(800);
+/// How long a result stays usable after the next one was due.
+pub(crate) const STALE_GRACE: Duration = Duration::from_secs(60);
+
+/// What a check, the builder or the settings have set.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Options {
+    pub(crate) ttl: Option<Duration>,
+    pub(crate) failure_ttl: Option<Duration>,
+    pub(crate) timeout: Option<Duration>,
+    /// `Some(None)` switches it off.
+    pub(crate) every: Option<Option<Duration>>,
+    pub(crate) max_age: Option<Duration>,
+    pub(crate) failure_threshold: Option<u32>,
+    pub(crate) success_threshold: Option<u32>,
+    pub(crate) tolerate: Option<Duration>,
+    pub(crate) restart_after: Option<Duration>,
+    pub(crate) optional: Option<bool>,
+}
+
+impl Options {
+    /// These options, with `fallback` filling the gaps.
+    pub(crate) fn or(self, fallback: Self) -> Self {
+        Self {
+            ttl: self.ttl.or(fallback.ttl),
+            failure_ttl: self.failure_ttl.or(fallback.failure_ttl),
+            timeout: self.timeout.or(fallback.timeout),
+            every: self.every.or(fallback.every),
+            max_age: self.max_age.or(fallback.max_age),
+            failure_threshold: self.failure_threshold.or(fallback.failure_threshold),
+            success_threshold: self.success_threshold.or(fallback.success_threshold),
+            tolerate: self.tolerate.or(fallback.tolerate),
+            restart_after: self.restart_after.or(fallback.restart_after),
+            optional: self.optional.or(fallback.optional),
+        }
+    }
+
+    /// The first option set here that only a source with runs can have.
+    pub(super) fn needs_a_run(&self) -> Option<&'static str> {
+        first_true([
+            ("ttl", self.ttl.is_some()),
+            ("failure_ttl", self.failure_ttl.is_some()),
+            ("timeout", self.timeout.is_some()),
+            ("every", self.every.flatten().is_some()),
+            ("max_age", self.max_age.is_some()),
+            ("failure_threshold", self.failure_threshold.is_some()),
+            ("success_threshold", self.success_threshold.is_some()),
+        ])
+    }
+
+    pub(crate) fn validate(&self) -> Result<(), String> {
+        let every = self.every.flatten();
+        let zero = first_true([
+            ("timeout", self.timeout == Some(Duration::ZERO)),
+            ("every", every == Some(Duration::ZERO)),
+            ("max_age", self.max_age == Some(Duration::ZERO)),
+            ("failure_threshold", self.failure_threshold == Some(0)),
+            ("success_threshold", self.success_threshold == Some(0)),
+        ]);
+        if let Some(option) = zero {
+            return Err(format!("`{option}` must be greater than zero"));
+        }
+        match (self.max_age, every) {
+            (Some(max_age), Some(every)) if max_age < every && every != Duration::MAX => {
+                Err(format!(
+                    "`max_age` ({max_age:?}) is shorter than `every` ({every:?}), \
+                 so each result would go stale before the next run"
+                ))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+fn first_true<const N: usize>(options: [(&'static str, bool); N]) -> Option<&'static str> {
+    options.into_iter().find_map(|(name, is_true)| is_true.then_some(name))
+}
+
+/// What an operator has set, to win over the code.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Overrides {
+    pub(crate) deadline: Option<Duration>,
+    pub(crate) defaults: Options,
+    pub(crate) checks: BTreeMap<String, Options>,
+}
+
+/// How long one result lasts.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Lifetime {
+    /// Until the next run is due.
+    pub(crate) fresh: Duration,
+    /// Until it is `STALE`.
+    pub(crate) usable: Duration,
+}
+
+/// The options of one check, with every default filled in.
+#[derive(Debug)]
+pub(crate) struct Policy {
+    pub(crate) class: Class,
+    /// Whether runs follow a timer instead of probes.
+    pub(crate) background: bool,
+    pub(crate) pass: Lifetime,
+    pub(crate) failure: Lifetime,
+    pub(crate) timeout: Duration,
+    pub(crate) failure_threshold: u32,
+    pub(crate) success_threshold: u32,
+    pub(crate) tolerate: Duration,
+    pub(crate) restart_after: Duration,
+    pub(crate) optional: bool,
+}
+
+impl Policy {
+    pub(super) fn new(class: Class, options: Options) -> Result<Self, String> {
+        options.validate()?;
+        let restart_after = options.restart_after.unwrap_or(Duration::MAX);
+        if restart_after != Duration::MAX && class != Class::Readiness {
+            return Err(format!(
+                "`restart_after` is for readiness checks, and this is a {class} check"
+            ));
+        }
+        let every = options.every.flatten();
+        let lifetime = |ttl: Duration| {
+            let fresh = every.unwrap_or(ttl);
+            let usable = options.max_age.unwrap_or(fresh.saturating_add(STALE_GRACE));
+            // A probe must be able to replace a result that it may no longer use.
+            Lifetime { fresh: every.unwrap_or(ttl.min(usable)), usable }
+        };
+        let ttl = options.ttl.unwrap_or(DEFAULT_TTL);
+        Ok(Self {
+            class,
+            background: every.is_some(),
+            pass: lifetime(ttl),
+            failure: lifetime(options.failure_ttl.unwrap_or(ttl)),
+            timeout: options.timeout.unwrap_or(DEFAULT_TIMEOUT),
+            failure_threshold: options.failure_threshold.unwrap_or(1),
+            success_threshold: options.success_threshold.unwrap_or(1),
+            tolerate: match class {
+                // Passing with a warning does not end its runs, but it cannot fail again.
+                Class::Startup => Duration::MAX,
+                _ => options.tolerate.unwrap_or(Duration::ZERO),
+            },
+            restart_after,
+            optional: options.optional.unwrap_or(false),
+        })
+    }
+}
+
+/// The shortest wait that jitter leaves of `interval`.
+pub(crate) fn shortest_wait(interval: Duration) -> Duration {
+    interval - interval / 10
+}

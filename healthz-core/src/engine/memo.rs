@@ -1,0 +1,47 @@
+//! A ready-made answer, served without a lock and without visiting a check.
+
+use std::sync::Arc;
+
+use arc_swap::ArcSwapOption;
+
+use super::{Context, Snapshot};
+use crate::clock::Moment;
+use crate::probe::Probe;
+
+/// Something made from the report of one probe, for as long as that report holds.
+pub(crate) struct Memo<T>(ArcSwapOption<Made<T>>);
+
+struct Made<T> {
+    version: u64,
+    until: Moment,
+    value: T,
+}
+
+impl<T> Default for Memo<T> {
+    fn default() -> Self {
+        Self(ArcSwapOption::empty())
+    }
+}
+
+impl<T: Clone> Memo<T> {
+    #[inline]
+    pub(crate) fn get(&self, context: &Context, probe: Probe) -> Option<T> {
+        let made = self.0.load();
+        let made = made.as_ref()?;
+        let holds = made.version == context.version(probe)
+            && (made.until == Moment::Never || Moment::now() < made.until);
+        holds.then(|| made.value.clone())
+    }
+
+    /// Racing calls are harmless: whichever stays, it carries its own version and limit.
+    pub(crate) fn set(&self, snapshot: &Snapshot, value: &T) {
+        if !snapshot.is_awaited {
+            let until = snapshot.changes_at.min(snapshot.due_at);
+            self.0.store(Some(Arc::new(Made {
+                version: snapshot.version,
+                until,
+                value: value.clone(),
+            })));
+        }
+    }
+}

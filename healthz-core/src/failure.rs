@@ -1,0 +1,152 @@
+//! Why a check did not pass.
+
+use std::any::Any;
+use std::borrow::Cow;
+use std::error::Error;
+use std::fmt::{self, Display};
+use std::sync::Arc;
+
+use crate::text::{Joined, cut};
+
+const REASON_LIMIT: usize = 256;
+const DETAIL_LIMIT: usize = 2048;
+
+/// Why a check did not pass: a short public **reason** and, optionally, a private **detail**.
+///
+/// The reason goes to whoever asks. The detail goes to the log, and into answers only where
+/// [`Details`](crate::Details) allows. In a check, `?` turns any error into the reason `ERROR`,
+/// with the error's text as the detail.
+///
+/// ```
+/// use healthz_core::Failure;
+///
+/// let failure = Failure::new("BACKLOG").detail("12,000 jobs waiting");
+/// assert_eq!(failure.reason(), "BACKLOG");
+///
+/// let failure = Failure::from(std::io::Error::other("wrong password for admin"));
+/// assert_eq!(failure.reason(), "ERROR");
+/// assert_eq!(failure.private_detail(), Some("wrong password for admin"));
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Failure(Arc<Inner>);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Inner {
+    kind: Kind,
+    reason: Cow<'static, str>,
+    detail: Option<String>,
+}
+
+/// What the engine must know about a failure, whatever its reason says.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Failed,
+    /// Degrades instead of failing.
+    Warning,
+    /// Not known yet, which is no reason to restart.
+    Pending,
+    /// Takes the name of its check as its reason.
+    Alarm,
+    /// A task or a runtime has ended, which is expected during a drain.
+    Ended,
+}
+
+impl Failure {
+    /// A failure with this public reason, cut at 256 bytes. An empty reason reads `ERROR`.
+    pub fn new(reason: impl Into<Cow<'static, str>>) -> Self {
+        let reason = match reason.into() {
+            reason if reason.is_empty() => "ERROR".into(),
+            reason if reason.len() > REASON_LIMIT => cut(reason, REASON_LIMIT).into(),
+            reason => reason,
+        };
+        Self(Arc::new(Inner { kind: Kind::Failed, reason, detail: None }))
+    }
+
+    /// A result that only degrades its check: probes still pass, and give this reason.
+    pub fn warning(reason: impl Into<Cow<'static, str>>) -> Self {
+        Self::new(reason).of_kind(Kind::Warning)
+    }
+
+    /// Sets the private detail, cut at 2 KiB.
+    #[must_use]
+    pub fn detail(mut self, detail: impl Display) -> Self {
+        Arc::make_mut(&mut self.0).detail = Some(cut(detail, DETAIL_LIMIT));
+        self
+    }
+
+    /// Sets the private detail to the text of `error` and its whole `source` chain.
+    #[must_use]
+    pub fn caused_by(self, error: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
+        let error: Box<dyn Error> = error.into();
+        let chain = std::iter::successors(Some(&*error), |&error| error.source());
+        self.detail(Joined(chain, ": "))
+    }
+
+    /// The public reason.
+    pub fn reason(&self) -> &str {
+        &self.0.reason
+    }
+
+    /// The private detail. It may hold host names and passwords.
+    pub fn private_detail(&self) -> Option<&str> {
+        self.0.detail.as_deref()
+    }
+
+    /// Whether this only degrades its check.
+    pub fn is_warning(&self) -> bool {
+        self.kind() == Kind::Warning
+    }
+
+    pub(crate) fn kind(&self) -> Kind {
+        self.0.kind
+    }
+
+    pub(crate) fn of_kind(mut self, kind: Kind) -> Self {
+        Arc::make_mut(&mut self.0).kind = kind;
+        self
+    }
+
+    pub(crate) fn pending() -> Self {
+        Self::new("PENDING").of_kind(Kind::Pending)
+    }
+
+    pub(crate) fn stale() -> Self {
+        Self::new("STALE")
+    }
+
+    pub(crate) fn timeout() -> Self {
+        Self::new("TIMEOUT")
+    }
+
+    pub(crate) fn error() -> Self {
+        Self::new("ERROR")
+    }
+
+    pub(crate) fn panic(payload: &(dyn Any + Send)) -> Self {
+        let message = payload.downcast_ref::<&str>().copied();
+        let message = message.or_else(|| payload.downcast_ref::<String>().map(String::as_str));
+        Self::new("PANIC").detail(message.unwrap_or("a panic without a message"))
+    }
+}
+
+/// Shows the public reason only.
+impl Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.reason())
+    }
+}
+
+// This is why `Failure` cannot implement `Error`: it would overlap with `From<T> for T`.
+impl<E: Into<Box<dyn Error + Send + Sync>>> From<E> for Failure {
+    fn from(error: E) -> Self {
+        Self::error().caused_by(error)
+    }
+}
+
+/// What a source says: a pass, a warning or a failure.
+pub(crate) type Outcome = Result<(), Failure>;
+
+/// The failure in `outcome`, unless it is only a warning.
+pub(crate) fn hard_failure(outcome: &Outcome) -> Option<&Failure> {
+    outcome.as_ref().err().filter(|failure| !failure.is_warning())
+}

@@ -1,0 +1,112 @@
+//! Declares a `Health`.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::runtime::Handle;
+
+use super::{Health, Owner};
+use crate::check::{Check, ConfigError, DEFAULT_DEADLINE, Options, Overrides};
+use crate::engine::Engine;
+
+/// Declares the checks of a [`Health`] and their defaults. The order of the calls does not matter,
+/// except that checks are listed in the order given. The defaults skip handles.
+#[derive(Debug, Default)]
+#[must_use = "a builder does nothing until `build` is called"]
+pub struct HealthBuilder {
+    checks: Vec<Check>,
+    defaults: Options,
+    deadline: Option<Duration>,
+    runtime: Option<Handle>,
+    overrides: Overrides,
+}
+
+impl HealthBuilder {
+    /// Adds a check.
+    pub fn check(mut self, check: Check) -> Self {
+        self.checks.push(check);
+        self
+    }
+
+    /// The default for [`Check::ttl`].
+    pub fn ttl(mut self, ttl: Duration) -> Self {
+        self.defaults.ttl = Some(ttl);
+        self
+    }
+
+    /// The default for [`Check::failure_ttl`].
+    pub fn failure_ttl(mut self, ttl: Duration) -> Self {
+        self.defaults.failure_ttl = Some(ttl);
+        self
+    }
+
+    /// The default for [`Check::timeout`].
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.defaults.timeout = Some(timeout);
+        self
+    }
+
+    /// A probe waits for a run only until that run is this old. Then it answers from the last
+    /// result, and the run goes on. The default is 800 ms, inside the kubelet's 1 s.
+    pub fn deadline(mut self, deadline: Duration) -> Self {
+        self.deadline = Some(deadline);
+        self
+    }
+
+    /// The runtime for all runs; it needs tokio's time driver. The default is the runtime current
+    /// at `build` or, if there is none, that of whoever probes.
+    pub fn runtime(mut self, runtime: Handle) -> Self {
+        self.runtime = Some(runtime);
+        self
+    }
+
+    /// Applies an operator's settings, which win over the same options in code. A later call
+    /// replaces an earlier one.
+    #[cfg(feature = "settings")]
+    pub fn settings(mut self, settings: crate::Settings) -> Self {
+        self.overrides = settings.into_overrides();
+        self
+    }
+
+    /// Validates everything, then starts the background checks.
+    ///
+    /// # Errors
+    ///
+    /// A bad or duplicate name, an option that makes no sense, or settings for an unknown check.
+    pub fn build(self) -> Result<Health, ConfigError> {
+        let Self { checks, defaults, deadline, runtime, overrides } = self;
+        let deadline = overrides.deadline.or(deadline).unwrap_or(DEFAULT_DEADLINE);
+        if deadline.is_zero() {
+            return Err(ConfigError::new("`deadline` must be greater than zero"));
+        }
+        reject_unknown(&overrides.checks, &checks)?;
+        let defaults = overrides.defaults.or(defaults);
+        let health = Health(Arc::new(Owner {
+            engine: Arc::new(Engine::new(runtime, deadline)),
+            defaults,
+            overrides: overrides.checks,
+            statuses: Default::default(),
+        }));
+        let nodes: Vec<_> =
+            checks.into_iter().map(|check| health.insert(check)).collect::<Result<_, _>>()?;
+        defaults.validate().map_err(|cause| ConfigError::new(format!("the default {cause}")))?;
+        nodes.iter().for_each(|node| node.start());
+        Ok(health)
+    }
+}
+
+fn reject_unknown(
+    overrides: &BTreeMap<String, Options>,
+    checks: &[Check],
+) -> Result<(), ConfigError> {
+    let names = checks.iter().map(|check| &**check.name());
+    let known: BTreeSet<_> = if overrides.is_empty() { BTreeSet::new() } else { names.collect() };
+    match overrides.keys().find(|name| !known.contains(name.as_str())) {
+        None => Ok(()),
+        Some(name) => {
+            let cause = format!("the settings name it, but the checks are {known:?}");
+            Err(ConfigError::about("unknown check", name, cause))
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! The engine of `healthz`: named checks, cached results, verdicts and HTTP answers, with no web
+//! framework. Apps depend on the crate `healthz`, which re-exports all of this.
+//!
+//! ```
+//! use healthz_core::{Alarm, Check, Health, Probe};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), healthz_core::ConfigError> {
+//! let no_space = Alarm::new();
+//! let health = Health::builder()
+//!     .check(Check::readiness("NOSPACE", no_space.clone()))
+//!     .build()?;
+//!
+//! no_space.raise();
+//! assert_eq!(health.report(Probe::Ready).await.reason(), "NOSPACE");
+//! assert!(health.report(Probe::Live).await.is_healthy());
+//! # Ok(())
+//! # }
+//! ```
+
+// Each block uses only the blocks above it, and each module only those above it in its block.
+mod clock;
+
+mod text;
+
+mod failure;
+mod probe;
+
+mod source;
+
+mod check;
+
+mod state;
+
+mod report;
+
+mod engine;
+
+mod backends;
+mod health;
+
+mod http;
+
+pub use backends::{Backends, BackendsBuilder};
+#[cfg(feature = "settings")]
+pub use check::Settings;
+pub use check::{Check, ConfigError};
+pub use engine::Watch;
+pub use failure::Failure;
+pub use health::{Health, HealthBuilder};
+pub use http::{Details, Endpoints, Format, Headers};
+pub use probe::{Class, Probe, Status};
+pub use report::{Change, CheckReport, Report};
+pub use source::{Alarm, Flag, Heartbeat, Source, TaskWatchdog, Watchdog, blocking, gate};
+
+/// What the other `healthz` crates need. Not public API: it may change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::engine::{Event, Observer, Question};
+    pub use crate::health::Internals;
+    pub use crate::http::{Answer, Content, HeaderSource, Request, Responder, Response, Route};
+    pub use crate::source::Detached;
+    pub use crate::text::OneLine;
+}

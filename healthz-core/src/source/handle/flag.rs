@@ -1,0 +1,108 @@
+//! Handles that say whatever they were last told.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::{Handle, Listeners, Reading, source_is_handle};
+use crate::clock::Moment;
+use crate::failure::{Failure, Kind, Outcome};
+use crate::source::Source;
+
+/// A source that the app sets. It starts `PENDING`, and the first probe after a change sees it.
+///
+/// Clones share one state. Dropping them changes nothing, so start-up work that panics never
+/// counts as finished.
+#[derive(Clone, Debug)]
+pub struct Flag(Arc<Stored>);
+
+impl Flag {
+    /// A flag that is `PENDING`.
+    pub fn new() -> Self {
+        Self(Stored::new(Err(Failure::pending())))
+    }
+
+    /// Makes it pass.
+    pub fn pass(&self) {
+        self.0.set(Ok(()));
+    }
+
+    /// Makes it fail or, given a [`Failure::warning`], degrades it.
+    pub fn fail(&self, failure: impl Into<Failure>) {
+        self.0.set(Err(failure.into()));
+    }
+}
+
+impl Default for Flag {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Source for Flag {
+    source_is_handle!();
+}
+
+/// A source that fails while raised, with the name of its check as the reason, like etcd's
+/// `NOSPACE`. It starts clear, and the first probe after a change sees it. Clones share one state.
+#[derive(Clone, Debug)]
+pub struct Alarm(Arc<Stored>);
+
+impl Alarm {
+    /// An alarm that is clear.
+    pub fn new() -> Self {
+        Self(Stored::new(Ok(())))
+    }
+
+    /// Makes it fail.
+    pub fn raise(&self) {
+        self.0.set(Err(Failure::new("ALARM").of_kind(Kind::Alarm)));
+    }
+
+    /// Makes it pass.
+    pub fn clear(&self) {
+        self.0.set(Ok(()));
+    }
+
+    /// Whether it is raised.
+    pub fn is_raised(&self) -> bool {
+        self.0.outcome.lock().is_err()
+    }
+}
+
+impl Default for Alarm {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Source for Alarm {
+    source_is_handle!();
+}
+
+#[derive(Debug)]
+pub(super) struct Stored {
+    outcome: Mutex<Outcome>,
+    listeners: Listeners,
+}
+
+impl Stored {
+    pub(super) fn new(outcome: Outcome) -> Arc<Self> {
+        Arc::new(Self { outcome: Mutex::new(outcome), listeners: Listeners::default() })
+    }
+
+    pub(super) fn set(&self, outcome: Outcome) {
+        *self.outcome.lock() = outcome;
+        self.listeners.notify();
+    }
+}
+
+impl Handle for Stored {
+    fn read(&self, _now: Moment) -> Reading {
+        Reading::steady(self.outcome.lock().clone())
+    }
+
+    fn listeners(&self) -> &Listeners {
+        &self.listeners
+    }
+}

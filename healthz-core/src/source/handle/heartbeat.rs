@@ -1,0 +1,172 @@
+//! A handle that passes while something keeps beating.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use super::{Handle, Listeners, Reading, source_is_handle};
+use crate::clock::Moment;
+use crate::failure::Failure;
+use crate::source::Source;
+
+/// A source that passes until its limit has elapsed since the last beat, then fails as `STALE`.
+/// Clones share one state.
+///
+/// ```
+/// use healthz_core::{Check, Heartbeat};
+/// use std::time::Duration;
+///
+/// // Unready after a minute without a sync, and dead after three.
+/// let synced = Heartbeat::new(Duration::from_secs(60));
+/// let check = Check::readiness("cache", synced.clone()).restart_after(Duration::from_secs(120));
+///
+/// synced.beat(); // after each sync
+/// ```
+#[derive(Clone, Debug)]
+pub struct Heartbeat(Arc<Pulse>);
+
+impl Heartbeat {
+    /// A heartbeat whose creation counts as its first beat.
+    pub fn new(limit: Duration) -> Self {
+        Self::start(limit, true, None)
+    }
+
+    /// A heartbeat that does not go stale until it is [armed](Self::arm), as for a loop that runs
+    /// only once this instance leads. A reported failure counts even before that.
+    pub fn unarmed(limit: Duration) -> Self {
+        Self::start(limit, false, None)
+    }
+
+    /// A heartbeat that is `PENDING` until its first beat.
+    pub fn pending(limit: Duration) -> Self {
+        Self::start(limit, true, Some(Failure::pending()))
+    }
+
+    fn start(limit: Duration, armed: bool, reported: Option<Failure>) -> Self {
+        Self(Arc::new(Pulse {
+            limit,
+            created: Moment::now(),
+            last_beat: AtomicU64::new(0),
+            armed: AtomicBool::new(armed),
+            troubled: AtomicBool::new(reported.is_some()),
+            reported: Mutex::new(reported),
+            listeners: Listeners::default(),
+        }))
+    }
+
+    /// Restarts the limit and clears a reported failure.
+    ///
+    /// While the heartbeat is passing this takes no lock and allocates nothing, so it can be
+    /// called for every message.
+    pub fn beat(&self) {
+        let (pulse, now) = (&*self.0, Moment::now());
+        if now >= pulse.stale_at() {
+            // Show the checks the gap before it closes, for their history and their timers.
+            pulse.listeners.notify();
+        }
+        pulse.note_beat(now);
+        if pulse.troubled.load(SeqCst) {
+            pulse.recover();
+        }
+    }
+
+    /// Fails at once, until the next beat.
+    pub fn fail(&self, failure: impl Into<Failure>) {
+        let (pulse, failure) = (&*self.0, failure.into());
+        // If it is stale already, the checks must date the trouble from then.
+        pulse.listeners.notify();
+        {
+            let mut reported = pulse.reported.lock();
+            *reported = Some(failure);
+            pulse.troubled.store(true, SeqCst);
+        }
+        pulse.listeners.notify();
+    }
+
+    /// Starts the limit of an [unarmed](Self::unarmed) heartbeat, with a beat. On one that is
+    /// armed already it does nothing, cheaply.
+    pub fn arm(&self) {
+        if !self.0.armed.load(SeqCst) {
+            self.0.note_beat(Moment::now());
+            self.0.armed.store(true, SeqCst);
+            self.0.recover();
+        }
+    }
+}
+
+impl Source for Heartbeat {
+    source_is_handle!();
+
+    fn validate(&self) -> Result<(), String> {
+        if self.0.limit.is_zero() {
+            return Err("the heartbeat's limit must be greater than zero".into());
+        }
+        Ok(())
+    }
+}
+
+#[derive(Debug)]
+struct Pulse {
+    limit: Duration,
+    created: Moment,
+    /// Nanoseconds from `created`.
+    last_beat: AtomicU64,
+    armed: AtomicBool,
+    /// Whether a reader may have seen anything but a pass, so that the next beat must notify.
+    /// Written only under the lock of `reported`.
+    troubled: AtomicBool,
+    reported: Mutex<Option<Failure>>,
+    listeners: Listeners,
+}
+
+impl Pulse {
+    fn note_beat(&self, now: Moment) {
+        let nanos = u64::try_from(now.since(self.created).as_nanos()).unwrap_or(u64::MAX);
+        self.last_beat.fetch_max(nanos, SeqCst);
+    }
+
+    fn stale_at(&self) -> Moment {
+        if !self.armed.load(SeqCst) {
+            return Moment::Never;
+        }
+        self.created + Duration::from_nanos(self.last_beat.load(SeqCst)) + self.limit
+    }
+
+    #[cold]
+    fn recover(&self) {
+        *self.reported.lock() = None;
+        self.listeners.notify();
+        // Only now, so that a beat on another thread cannot return before the checks know.
+        let reported = self.reported.lock();
+        if reported.is_none() && Moment::now() < self.stale_at() {
+            self.troubled.store(false, SeqCst);
+        }
+    }
+}
+
+impl Handle for Pulse {
+    fn read(&self, now: Moment) -> Reading {
+        let reported = self.reported.lock();
+        if let Some(failure) = reported.as_ref().filter(|failure| !failure.is_warning()) {
+            return Reading::steady(Err(failure.clone()));
+        }
+        let mut stale_at = self.stale_at();
+        if now >= stale_at {
+            // Mark, then look again: a racing beat either sees the mark or is seen here.
+            self.troubled.store(true, SeqCst);
+            stale_at = self.stale_at();
+        }
+        if now >= stale_at {
+            let failure = Failure::stale().detail(format_args!("no beat for {:?}", self.limit));
+            return Reading { outcome: Err(failure), since: Some(stale_at), until: Moment::Never };
+        }
+        Reading { outcome: reported.clone().map_or(Ok(()), Err), since: None, until: stale_at }
+    }
+
+    fn listeners(&self) -> &Listeners {
+        &self.listeners
+    }
+}

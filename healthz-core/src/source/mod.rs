@@ -1,0 +1,99 @@
+//! Where evidence comes from: something to run, or a handle that holds its state.
+
+mod blocking;
+mod gate;
+pub(crate) mod handle;
+
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+
+pub use self::blocking::{Detached, blocking};
+pub use self::gate::gate;
+pub use self::handle::{Alarm, Flag, Heartbeat, TaskWatchdog, Watchdog};
+use self::handle::{Handle, HandleRef};
+use crate::failure::{Failure, Outcome};
+
+/// What a [`Check`](crate::Check) gets its evidence from.
+///
+/// An async closure without arguments is a source. It is cloned for each run, so what it captures
+/// must be `Clone` and needs no clone of your own. For state that is not `Clone`, implement this
+/// trait:
+///
+/// ```
+/// use healthz_core::{Check, Failure, Source};
+/// use std::sync::atomic::{AtomicUsize, Ordering};
+///
+/// struct Queue(AtomicUsize);
+///
+/// impl Source for Queue {
+///     async fn check(&self) -> Result<(), Failure> {
+///         match self.0.load(Ordering::Relaxed) {
+///             0..10_000 => Ok(()),
+///             jobs => Err(Failure::new("BACKLOG").detail(format!("{jobs} jobs waiting"))),
+///         }
+///     }
+/// }
+///
+/// let check = Check::readiness("queue", Queue(AtomicUsize::new(0)));
+/// ```
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a source for a health check",
+    label = "expected a closure like `move || async move {{ Ok(()) }}`, or a handle such as `Flag`",
+    note = "the closure takes no arguments, and its future is `Send` and gives `Result<(), Failure>`",
+    note = "for a closure that is not async, use `healthz::blocking(|| Ok(()))`"
+)]
+pub trait Source: Send + Sync + 'static {
+    /// Looks once. The engine caches the result, contains a panic, and drops the future at the
+    /// check's timeout.
+    fn check(&self) -> impl Future<Output = Result<(), Failure>> + Send;
+
+    /// Names what is wrong with this source's own settings.
+    #[doc(hidden)]
+    fn validate(&self) -> Result<(), String> {
+        Ok(())
+    }
+
+    /// The state to read instead of running `check`.
+    #[doc(hidden)]
+    fn as_handle(&self) -> Option<HandleRef> {
+        None
+    }
+}
+
+impl<F, Fut> Source for F
+where
+    F: FnOnce() -> Fut + Clone + Send + Sync + 'static,
+    Fut: Future<Output = Result<(), Failure>> + Send,
+{
+    fn check(&self) -> impl Future<Output = Result<(), Failure>> + Send {
+        self.clone()()
+    }
+}
+
+/// [`Source`] as a trait object.
+pub(crate) trait Runnable: Send + Sync {
+    fn run(&self) -> BoxFuture<'_, Outcome>;
+}
+
+impl<S: Source> Runnable for S {
+    fn run(&self) -> BoxFuture<'_, Outcome> {
+        Box::pin(self.check())
+    }
+}
+
+/// A source with its type erased.
+pub(crate) enum AnySource {
+    Run(Box<dyn Runnable>),
+    Handle(Arc<dyn Handle>),
+}
+
+impl AnySource {
+    pub(crate) fn new(source: impl Source) -> Result<Self, String> {
+        source.validate()?;
+        Ok(match source.as_handle() {
+            Some(HandleRef(handle)) => Self::Handle(handle),
+            None => Self::Run(Box::new(source)),
+        })
+    }
+}
