@@ -1,0 +1,90 @@
+//! The health routes as a middleware, ahead of all the others.
+
+use std::future::{Ready, poll_fn, ready};
+use std::rc::Rc;
+use std::task::{Context, Poll, Waker};
+
+use actix_web::Error;
+use actix_web::body::EitherBody;
+use actix_web::dev::{Service, ServiceRequest, ServiceResponse, Transform};
+use futures_util::future::{Either, LocalBoxFuture, MapOk, TryFutureExt};
+use healthz_core::Endpoints;
+use healthz_core::internal::Responder;
+
+use crate::convert::{Incoming, Reply, reply};
+
+/// Answers the health routes, and passes every other request on untouched.
+///
+/// Give it to the **last** `App::wrap`, which is the outermost. Then probes get past auth, CORS,
+/// redirects and the access log, and the app's routes do not.
+#[derive(Clone, Debug)]
+#[must_use = "a middleware does nothing until it is given to `App::wrap`"]
+pub struct HealthMiddleware(Responder);
+
+impl HealthMiddleware {
+    /// Takes a [`Health`](healthz_core::Health), or [`Endpoints`] with options.
+    pub fn new(endpoints: impl Into<Endpoints>) -> Self {
+        Self(Responder::new(endpoints.into()))
+    }
+}
+
+impl<S, B> Transform<S, ServiceRequest> for HealthMiddleware
+where
+    S: Service<ServiceRequest, Response = ServiceResponse<B>, Error = Error> + 'static,
+{
+    type Response = ServiceResponse<EitherBody<B>>;
+    type Error = Error;
+    type Transform = HealthService<S>;
+    type InitError = ();
+    type Future = Ready<Result<HealthService<S>, ()>>;
+
+    fn new_transform(&self, app: S) -> Self::Future {
+        ready(Ok(HealthService { responder: self.0.clone(), app: Rc::new(app) }))
+    }
+}
+
+#[derive(Debug)]
+pub struct HealthService<S> {
+    responder: Responder,
+    app: Rc<S>,
+}
+
+type Wrapped<F, From, B> = MapOk<F, fn(ServiceResponse<From>) -> ServiceResponse<EitherBody<B>>>;
+type Forwarded<F, B> = Either<F, LocalBoxFuture<'static, Result<ServiceResponse<B>, Error>>>;
+
+impl<S, B> Service<ServiceRequest> for HealthService<S>
+where
+    S: Service<ServiceRequest, Response = ServiceResponse<B>, Error = Error> + 'static,
+{
+    type Response = ServiceResponse<EitherBody<B>>;
+    type Error = Error;
+    type Future =
+        Either<Wrapped<Reply, actix_web::body::BoxBody, B>, Wrapped<Forwarded<S::Future, B>, B, B>>;
+
+    /// Always ready, so that probes are answered while the app is not. `call` waits for the app.
+    fn poll_ready(&self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&self, request: ServiceRequest) -> Self::Future {
+        if let Some(route) = self.responder.route(request.uri().path()) {
+            let answer = self.responder.answer(route, &Incoming(&request));
+            return Either::Left(
+                reply(request, answer).map_ok(ServiceResponse::map_into_right_body),
+            );
+        }
+        let forwarded: Forwarded<_, B> =
+            match self.app.poll_ready(&mut Context::from_waker(Waker::noop())) {
+                Poll::Ready(Ok(())) => Either::Left(self.app.call(request)),
+                Poll::Ready(Err(error)) => Either::Right(Box::pin(async { Err(error) })),
+                Poll::Pending => {
+                    let app = self.app.clone();
+                    Either::Right(Box::pin(async move {
+                        poll_fn(|cx| app.poll_ready(cx)).await?;
+                        app.call(request).await
+                    }))
+                }
+            };
+        Either::Right(forwarded.map_ok(ServiceResponse::map_into_left_body))
+    }
+}
