@@ -1,0 +1,41 @@
+//! Checks that a name resolves.
+//!
+//! ```
+//! # use healthz::Source;
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() {
+//! assert!(healthz::dns::lookup("localhost").check().await.is_ok());
+//! # }
+//! ```
+
+use healthz_core::internal::Detached;
+
+use super::reason::resolve;
+use crate::{Failure, Source};
+
+/// A source that passes while the system's resolver finds an address for `host`, and otherwise
+/// fails as `UNRESOLVED`. A cache in the resolver can answer for a name server that is down.
+pub fn lookup(host: impl Into<String>) -> impl Source + Clone {
+    Lookup { host: host.into(), thread: Detached::default() }
+}
+
+#[derive(Clone)]
+struct Lookup {
+    host: String,
+    thread: Detached,
+}
+
+impl Source for Lookup {
+    async fn check(&self) -> Result<(), Failure> {
+        let host = self.host.clone();
+        self.thread.run(move || resolve((host, 0)).map(drop)).await
+    }
+
+    fn validate(&self) -> Result<(), String> {
+        let has_port = self.host.contains(':') && self.host.parse::<std::net::Ipv6Addr>().is_err();
+        if self.host.is_empty() || has_port {
+            return Err("a DNS lookup needs a bare host name, with no scheme and no port".into());
+        }
+        Ok(())
+    }
+}

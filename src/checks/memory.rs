@@ -1,0 +1,139 @@
+//! Checks memory use against the limit of the process's cgroup, v1 or v2.
+//!
+//! ```
+//! use healthz::{Check, Health};
+//!
+//! let memory = healthz::memory::usage_below(95).warn_above(80);
+//! assert!(Health::builder().check(Check::readiness("memory", memory)).build().is_ok());
+//! ```
+
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use healthz_core::internal::Detached;
+
+use super::reason::{EXHAUSTED, io_failure};
+use crate::{Failure, Source};
+
+/// A source that fails as `EXHAUSTED` once the working set has reached `percent` of the limit.
+///
+/// The working set is usage less inactive file cache, as the kubelet counts it. The limits of parent
+/// cgroups count too, and the fullest decides. With no limit it passes. Where there are no cgroups
+/// it is degraded, as `NO_CGROUP`.
+pub fn usage_below(percent: u8) -> MemoryUsage {
+    MemoryUsage { percent, warning_percent: percent, cgroup: None, thread: Detached::default() }
+}
+
+/// The source that [`usage_below`] gives.
+#[derive(Clone, Debug)]
+#[must_use = "a source does nothing until it is given to a `Check`"]
+pub struct MemoryUsage {
+    percent: u8,
+    warning_percent: u8,
+    cgroup: Option<PathBuf>,
+    thread: Detached,
+}
+
+impl MemoryUsage {
+    /// Degrades the check, as `LOW_MEMORY`, from this percentage of the limit.
+    pub fn warn_above(mut self, percent: u8) -> Self {
+        self.warning_percent = percent;
+        self
+    }
+
+    /// Reads this cgroup directory instead of the process's own under `/sys/fs/cgroup`. It is a
+    /// failure if no cgroup is there.
+    pub fn cgroup(mut self, directory: impl Into<PathBuf>) -> Self {
+        self.cgroup = Some(directory.into());
+        self
+    }
+}
+
+impl Source for MemoryUsage {
+    async fn check(&self) -> Result<(), Failure> {
+        let given = self.cgroup.clone();
+        let Usage { used, limit } = self.thread.run(move || fullest(given)).await?;
+        let reaches =
+            |percent: u8| u128::from(used) * 100 >= u128::from(limit) * u128::from(percent);
+        let failure = if reaches(self.percent) {
+            Failure::new(EXHAUSTED)
+        } else if reaches(self.warning_percent) {
+            Failure::warning("LOW_MEMORY")
+        } else {
+            return Ok(());
+        };
+        Err(failure.detail(format_args!("{used} of {limit} bytes in use")))
+    }
+
+    fn validate(&self) -> Result<(), String> {
+        let Self { percent, warning_percent, .. } = *self;
+        if !(1..=100).contains(&percent) {
+            Err(format!("the memory limit must be 1 to 100 percent, not {percent}"))
+        } else if !(1..=percent).contains(&warning_percent) {
+            Err(format!("`warn_above` must be 1 to {percent} percent, not {warning_percent}"))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+struct Usage {
+    used: u64,
+    limit: u64,
+}
+
+/// The files of v2, then of v1: usage, limit, and the key in `memory.stat`.
+const VERSIONS: [[&str; 3]; 2] = [
+    ["memory.current", "memory.max", "inactive_file"],
+    ["memory.usage_in_bytes", "memory.limit_in_bytes", "total_inactive_file"],
+];
+
+fn fullest(given: Option<PathBuf>) -> Result<Usage, Failure> {
+    let directories = given.clone().map_or_else(own_cgroups, |directory| vec![directory]);
+    let mut found = Vec::new();
+    // A container may see only the top of its path, so missing levels are skipped.
+    for directory in directories.iter().flat_map(|directory| directory.ancestors()) {
+        if let Some(files) = VERSIONS.iter().find(|[usage, ..]| directory.join(usage).exists()) {
+            found.push(read(directory, files).map_err(io_failure)?);
+        }
+    }
+    let share = |usage: &Usage| usage.used as f64 / usage.limit as f64;
+    found.into_iter().max_by(|a, b| share(a).total_cmp(&share(b))).ok_or_else(|| match given {
+        Some(directory) => {
+            Failure::new("NO_CGROUP").detail(format_args!("none at {}", directory.display()))
+        }
+        None => Failure::warning("NO_CGROUP").detail("this process has no memory cgroup"),
+    })
+}
+
+fn own_cgroups() -> Vec<PathBuf> {
+    let directory = |line: &str| {
+        let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
+        match controllers {
+            "" => Some(format!("/sys/fs/cgroup{path}").into()),
+            _ if controllers.split(',').any(|name| name == "memory") => {
+                Some(format!("/sys/fs/cgroup/memory{path}").into())
+            }
+            _ => None,
+        }
+    };
+    fs::read_to_string("/proc/self/cgroup")
+        .unwrap_or_default()
+        .lines()
+        .filter_map(directory)
+        .collect()
+}
+
+fn read(directory: &Path, [usage, limit, inactive]: &[&str; 3]) -> io::Result<Usage> {
+    let number = |file: &str| match fs::read_to_string(directory.join(file))?.trim() {
+        "max" => Ok(u64::MAX),
+        text => text
+            .parse()
+            .map_err(|_| io::Error::other(format!("{file} holds {text:?}, not a number"))),
+    };
+    let stat = fs::read_to_string(directory.join("memory.stat")).unwrap_or_default();
+    let inactive =
+        stat.lines().find_map(|line| line.strip_prefix(inactive)?.strip_prefix(' ')?.parse().ok());
+    Ok(Usage { used: number(usage)?.saturating_sub(inactive.unwrap_or(0)), limit: number(limit)? })
+}

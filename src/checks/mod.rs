@@ -1,0 +1,21 @@
+//! Ready-made sources. Their public reasons are fixed words, never text from an error.
+
+#[cfg(feature = "disk")]
+pub mod disk;
+#[cfg(feature = "dns")]
+pub mod dns;
+#[cfg(feature = "http")]
+pub mod http;
+#[cfg(feature = "kube")]
+pub mod kube;
+#[cfg(feature = "memory")]
+pub mod memory;
+#[cfg(feature = "redis")]
+pub mod redis;
+#[cfg(feature = "sqlx")]
+pub mod sqlx;
+#[cfg(feature = "tcp")]
+pub mod tcp;
+
+#[allow(dead_code, reason = "each feature uses a part of it")]
+mod reason;

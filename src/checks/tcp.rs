@@ -1,0 +1,63 @@
+//! Checks that a port accepts connections.
+//!
+//! ```
+//! # use healthz::Source;
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> std::io::Result<()> {
+//! let broker = std::net::TcpListener::bind("127.0.0.1:0")?;
+//! let source = healthz::tcp::connect(broker.local_addr()?);
+//! assert!(source.check().await.is_ok());
+//!
+//! drop(broker);
+//! assert_eq!(source.check().await.unwrap_err().reason(), "REFUSED");
+//! # Ok(())
+//! # }
+//! ```
+
+use futures_util::future::select_ok;
+use healthz_core::internal::Detached;
+use tokio::net::TcpStream;
+
+use super::reason::{io_failure, resolve};
+use crate::{Failure, Source};
+
+/// A source that connects to `address`, given as `host:port`, and hangs up.
+///
+/// The name is looked up for each run, and any of its addresses will do. The reasons are `REFUSED`,
+/// `UNREACHABLE`, `UNRESOLVED`, `EXHAUSTED` and `TIMEOUT`. The kernel accepts connections for a
+/// frozen process too, so prefer a check that speaks the server's protocol.
+pub fn connect(address: impl ToString) -> impl Source + Clone {
+    Connect { address: address.to_string(), resolver: Detached::default() }
+}
+
+#[derive(Clone)]
+struct Connect {
+    address: String,
+    resolver: Detached,
+}
+
+impl Source for Connect {
+    async fn check(&self) -> Result<(), Failure> {
+        let addresses = match self.address.parse() {
+            Ok(address) => vec![address],
+            Err(_) => {
+                let address = self.address.clone();
+                self.resolver.run(move || resolve(address)).await?
+            }
+        };
+        // All at once, so that a silent address does not hide one that works.
+        let attempts = addresses.into_iter().map(|address| Box::pin(TcpStream::connect(address)));
+        select_ok(attempts).await.map(drop).map_err(io_failure)
+    }
+
+    fn validate(&self) -> Result<(), String> {
+        match self.address.rsplit_once(':') {
+            Some((host, port))
+                if !host.is_empty() && !host.contains('/') && port.parse::<u16>().is_ok() =>
+            {
+                Ok(())
+            }
+            _ => Err("a TCP address must be `host:port`, with no scheme".into()),
+        }
+    }
+}

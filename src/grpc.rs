@@ -1,0 +1,94 @@
+//! `grpc.health.v1` for tonic 0.14, from the same checks, as Kubernetes' gRPC probe expects.
+//!
+//! | Service name | Asks |
+//! |---|---|
+//! | `""`, `readiness` | The readiness probe |
+//! | `liveness`, `startup` | That probe |
+//! | The name of a check or a group | That alone; the names above win over it |
+//!
+//! Passing and degraded are `SERVING`. An unknown name is `NOT_FOUND` for `Check`; for `Watch` it is
+//! `SERVICE_UNKNOWN`, and the stream stays open in case the check is added.
+//!
+//! ```no_run
+//! # async fn serve(health: healthz::Health) -> Result<(), Box<dyn std::error::Error>> {
+//! let drained = health.drain_on_signal(std::time::Duration::from_secs(10));
+//! tonic::transport::Server::builder()
+//!     .add_service(healthz::grpc::service(health))
+//!     .serve_with_shutdown("127.0.0.1:50051".parse()?, drained)
+//!     .await?;
+//! # Ok(())
+//! # }
+//! ```
+
+use futures_util::stream::{self, BoxStream, StreamExt};
+use healthz_core::internal::{Internals, Question};
+use tonic::{Request, Response};
+use tonic_health::pb::health_check_response::ServingStatus;
+use tonic_health::pb::health_server::{self, HealthServer};
+use tonic_health::pb::{HealthCheckRequest, HealthCheckResponse};
+
+use crate::{Health, Probe, Report, Status};
+
+/// The service, for tonic's `add_service`.
+///
+/// tonic's graceful shutdown waits for open streams, so each `Watch` sends its last state and ends
+/// when a drain begins. If you stop the server without
+/// [`drain_on_signal`](Health::drain_on_signal), call [`drain`](Health::drain) first.
+pub fn service(health: Health) -> HealthServer<HealthService> {
+    HealthServer::new(HealthService(health))
+}
+
+/// What answers in the server that [`service`] gives.
+#[derive(Clone, Debug)]
+pub struct HealthService(Health);
+
+#[tonic::async_trait]
+impl health_server::Health for HealthService {
+    async fn check(
+        &self,
+        request: Request<HealthCheckRequest>,
+    ) -> tonic::Result<Response<HealthCheckResponse>> {
+        match Internals(&self.0).status(&question(request)).await {
+            None => Err(tonic::Status::not_found("no such check")),
+            status => Ok(Response::new(answer(status))),
+        }
+    }
+
+    type WatchStream = BoxStream<'static, tonic::Result<HealthCheckResponse>>;
+
+    async fn watch(
+        &self,
+        request: Request<HealthCheckRequest>,
+    ) -> tonic::Result<Response<Self::WatchStream>> {
+        let (health, question) = (self.0.clone(), question(request));
+        let until_drain = Internals(&health).watch(question.clone()).take_until(health.draining());
+        let at_drain = stream::once(async move { Internals(&health).status(&question).await });
+        let statuses =
+            until_drain.map(|report| report.as_ref().map(Report::status)).chain(at_drain);
+
+        let mut last = None;
+        let changes = statuses
+            .map(answer)
+            .filter(move |answer| std::future::ready(last.replace(*answer) != Some(*answer)));
+        Ok(Response::new(changes.map(Ok).boxed()))
+    }
+}
+
+fn question(request: Request<HealthCheckRequest>) -> Question {
+    let name = request.into_inner().service;
+    match name.as_str() {
+        "" | "readiness" => Question::probe(Probe::Ready),
+        "liveness" => Question::probe(Probe::Live),
+        "startup" => Question::probe(Probe::Startup),
+        _ => Question::named(name),
+    }
+}
+
+fn answer(status: Option<Status>) -> HealthCheckResponse {
+    let status = match status.map(Status::is_healthy) {
+        Some(true) => ServingStatus::Serving,
+        Some(false) => ServingStatus::NotServing,
+        None => ServingStatus::ServiceUnknown,
+    };
+    HealthCheckResponse { status: status.into() }
+}

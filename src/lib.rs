@@ -1,0 +1,84 @@
+//! Health checks for web services. Every probe gets a true answer, in bounded time, from evidence
+//! of bounded age, at a bounded cost to the app and its dependencies.
+//!
+//! Declare [`Check`]s, build a [`Health`], and give it to the adapter of your framework. It answers
+//! `/healthz`, `/livez`, `/readyz`, `/startupz` and `/healthz/<check>`; [`Endpoints`] has the
+//! options.
+//!
+//! ```
+//! use healthz::{Alarm, Check, Health, Probe};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), healthz::ConfigError> {
+//! let no_space = Alarm::new();
+//! let health = Health::builder()
+//!     .check(Check::readiness("NOSPACE", no_space.clone()))
+//!     .check(Check::readiness("dns", || async {
+//!         tokio::net::lookup_host("localhost:80").await?;
+//!         Ok(())
+//!     }))
+//!     .build()?;
+//!
+//! no_space.raise();
+//! assert_eq!(health.report(Probe::Ready).await.reason(), "NOSPACE");
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! # Features
+//!
+//! None is on by default. Each adds the module of its name, except the last two.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `axum`, `actix`, `tower` | The routes, in that framework |
+//! | `server` | The routes on a port and a thread of their own, and a self-probe |
+//! | `grpc` | `grpc.health.v1` for tonic |
+//! | `sqlx`, `redis`, `http`, `tcp`, `dns`, `disk`, `memory` | A ready-made check each |
+//! | `kube` | Lease renewal, a Lease observer and a check of the API server |
+//! | `metrics`, `systemd` | The state of the checks, for the `metrics` crate or for systemd |
+//! | `testing` | A scripted source |
+//! | `html` | `Endpoints::html`, a status page |
+//! | `settings` | `Settings`, options from the app's own configuration |
+
+#[cfg(feature = "settings")]
+pub use healthz_core::Settings;
+pub use healthz_core::{
+    Alarm, Backends, BackendsBuilder, Change, Check, CheckReport, Class, ConfigError, Details,
+    Endpoints, Failure, Flag, Format, Headers, Health, HealthBuilder, Heartbeat, Probe, Report,
+    Source, Status, TaskWatchdog, Watch, Watchdog, blocking, gate,
+};
+
+// Ways to be asked.
+#[cfg(feature = "actix")]
+#[doc(inline)]
+pub use healthz_actix as actix;
+#[cfg(feature = "axum")]
+#[doc(inline)]
+pub use healthz_axum::axum;
+#[cfg(feature = "tower")]
+#[doc(inline)]
+pub use healthz_axum::tower;
+#[cfg(feature = "grpc")]
+pub mod grpc;
+#[cfg(feature = "server")]
+pub mod server;
+
+// Ways to tell.
+#[cfg(feature = "metrics")]
+pub mod metrics;
+#[cfg(feature = "systemd")]
+pub mod systemd;
+
+// Sources.
+mod checks;
+#[allow(unused_imports, reason = "empty without features")]
+pub use checks::*;
+#[cfg(feature = "testing")]
+pub mod testing;
+
+#[cfg(any(feature = "server", feature = "metrics", all(feature = "systemd", unix)))]
+mod thread;
+
+#[cfg(doctest)]
+mod manual;

@@ -1,0 +1,113 @@
+//! The health routes on a port and a thread of their own, and a way for a program to ask them.
+//!
+//! It needs no web framework and no async runtime:
+//!
+//! ```
+//! use healthz::{Health, server::HealthServer};
+//! use std::io::{Read, Write};
+//!
+//! let server = HealthServer::bind("127.0.0.1:0", Health::builder().build()?)?;
+//!
+//! let mut probe = std::net::TcpStream::connect(server.local_addr())?;
+//! probe.write_all(b"GET /livez HTTP/1.0\r\n\r\n")?;
+//! assert!(std::io::read_to_string(probe)?.ends_with(r#"{"health":"true","reason":""}"#));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod connections;
+mod healthcheck;
+
+use std::fmt::Debug;
+use std::io;
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::pin::pin;
+use std::sync::mpsc;
+use std::time::Duration;
+
+use futures_util::future::select;
+use healthz_axum::tower::HealthLayer;
+use parking_lot::Mutex;
+use tokio::net::{TcpListener, TcpSocket};
+use tokio::sync::oneshot;
+
+pub use self::healthcheck::healthcheck;
+use crate::Endpoints;
+
+const BACKLOG: u32 = 1024;
+
+/// Serves the health routes over HTTP/1 from a thread of its own, so that they answer while every
+/// worker of the app is blocked. Dropping it stops the server and frees the port.
+///
+/// It holds at most 256 connections, and makes room for a new one by closing the one that has been
+/// idle longest. A request's head must fit in 32 KiB and arrive within 10 s of the last answer.
+///
+/// Runs still happen on the app's runtime, so a closure check times out while that is stalled.
+/// Liveness that must ride out a stall uses handles, such as [`Watchdog`](crate::Watchdog). In a
+/// program with no runtime, runs happen on this thread: wrap what blocks in
+/// [`blocking`](crate::blocking).
+#[derive(Debug)]
+#[must_use = "dropping it stops the server"]
+pub struct HealthServer {
+    address: SocketAddr,
+    stop: Option<oneshot::Sender<()>>,
+    /// Disconnects when the listener has closed. The mutex only makes it `Sync`.
+    stopped: Mutex<mpsc::Receiver<()>>,
+}
+
+impl HealthServer {
+    /// Listens on `address` and starts serving. Takes a [`Health`](crate::Health), or [`Endpoints`]
+    /// with options.
+    ///
+    /// # Errors
+    ///
+    /// If the address is not valid or is in use, or the thread cannot be started. The message names
+    /// the address.
+    pub fn bind(
+        address: impl ToSocketAddrs + Debug,
+        endpoints: impl Into<Endpoints>,
+    ) -> io::Result<Self> {
+        Self::start(&address, HealthLayer::new(endpoints)).map_err(|error| {
+            io::Error::new(error.kind(), format!("cannot serve health on {address:?}: {error}"))
+        })
+    }
+
+    /// Where it listens, which tells the port after binding port 0.
+    pub fn local_addr(&self) -> SocketAddr {
+        self.address
+    }
+
+    fn start(address: impl ToSocketAddrs, layer: HealthLayer) -> io::Result<Self> {
+        let candidates: Vec<_> = address.to_socket_addrs()?.collect();
+        let (stop, stop_requested) = oneshot::channel();
+        let (running, stopped) = mpsc::channel();
+        let address = crate::thread::spawn("healthz-server", move || {
+            let none = Err(io::Error::new(io::ErrorKind::InvalidInput, "the name has no address"));
+            let listener = candidates
+                .into_iter()
+                .fold(none, |found, address| found.or_else(|_| listen(address)))?;
+            let address = listener.local_addr()?;
+            let task = async move {
+                select(stop_requested, pin!(connections::serve(listener, layer))).await;
+                drop(running);
+            };
+            Ok((address, task))
+        })?;
+        Ok(Self { address, stop: Some(stop), stopped: Mutex::new(stopped) })
+    }
+}
+
+impl Drop for HealthServer {
+    fn drop(&mut self) {
+        self.stop = None;
+        // Bounded, in case a check is blocking that thread.
+        let _ = self.stopped.get_mut().recv_timeout(Duration::from_secs(1));
+    }
+}
+
+fn listen(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    // On Windows this would let two servers share the port.
+    socket.set_reuseaddr(cfg!(unix))?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
+}
