@@ -1,0 +1,19 @@
+//! The engine, through its public API, on tokio's paused clock unless a test needs real threads.
+
+mod backends;
+mod cache;
+mod config;
+mod containment;
+mod gate;
+mod handles;
+mod heartbeat;
+mod history;
+mod model;
+mod options;
+mod races;
+mod runtimes;
+#[cfg(feature = "settings")]
+mod settings;
+mod support;
+mod watch;
+mod watchdog;

@@ -1,0 +1,174 @@
+//! Settings, from TOML and from JSON.
+
+use healthz_core::{Check, Flag, Health, Settings};
+
+use crate::support::*;
+
+/// Every key, in the form that users store. These files must always open.
+const FILES: [(&str, fn(&str) -> Result<Settings, String>); 2] = [
+    (include_str!("settings/all_keys.toml"), toml),
+    (include_str!("settings/all_keys.json"), json),
+];
+
+fn toml(text: &str) -> Result<Settings, String> {
+    toml::from_str(text).map_err(|error| error.to_string())
+}
+
+fn json(text: &str) -> Result<Settings, String> {
+    serde_json::from_str(text).map_err(|error| error.to_string())
+}
+
+fn with(settings: &str, check: Check) -> Result<Health, String> {
+    Health::builder()
+        .check(check)
+        .settings(toml(settings)?)
+        .build()
+        .map_err(|error| error.to_string())
+}
+
+#[tokio::test(start_paused = true)]
+async fn every_key_wins_over_the_code() {
+    for (text, parse) in FILES {
+        let [db, queue, plain] = [(); 3].map(|()| Dependency::up());
+        let health = Health::builder()
+            .settings(parse(text).unwrap())
+            .check(db.db().ttl(NEVER).timeout(NEVER).optional())
+            .check(Check::readiness("mq/jobs", queue.clone()))
+            .check(Check::liveness("plain", plain.clone()))
+            .ttl(NEVER)
+            .deadline(NEVER)
+            .build()
+            .unwrap();
+        assert_probe!(health, Ready, Passing, "");
+
+        // The defaults: ttl, deadline, timeout and failure_ttl.
+        plain.take(NEVER);
+        sleep(secs(2)).await;
+        assert_eq!(timed(&health, Live).await, (Passing, ms(500)));
+        sleep(ms(2600)).await;
+        assert_probe!(health, Live, Failing, "plain: TIMEOUT");
+        plain.take(ms(0));
+        assert_probe!(health, Live, Failing, "plain: TIMEOUT");
+        sleep(ms(150)).await;
+        assert_probe!(health, Live, Passing, "");
+
+        // `db`: ttl, both thresholds, failure_ttl, tolerate, optional and restart_after.
+        db.fail();
+        for (wait, status) in
+            [(ms(5000), Degraded), (ms(100), Degraded), (ms(9999), Degraded), (ms(1), Failing)]
+        {
+            sleep(wait).await;
+            assert_eq!(health.report(Ready).await.status(), status);
+        }
+        sleep(secs(20)).await;
+        assert_probe!(health, Live, Failing, "db: DOWN");
+        health.report(Ready).await;
+        db.pass();
+        for status in [Failing, Failing, Passing] {
+            sleep(secs(5)).await;
+            assert_eq!(health.report(Ready).await.status(), status);
+        }
+
+        // `mq/jobs`: every, timeout, max_age and optional.
+        queue.take(NEVER);
+        sleep(secs(120)).await;
+        assert_probe!(health, Ready, Degraded, "mq/jobs: STALE");
+        assert_eq!(queue.runs(), 2);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn durations_read_as_people_write_them() {
+    for (text, millis) in [
+        ("500ms", 500),
+        ("1.5s", 1500),
+        ("1m 30s", 90_000),
+        ("1m30s", 90_000),
+        (" 2 s ", 2000),
+        ("2 minutes", 120_000),
+        ("0.5h", 1_800_000),
+    ] {
+        let settings = format!("deadline = 'Never'\ntimeout = '{text}'");
+        let health = with(&settings, Dependency::slow(NEVER).db()).unwrap();
+        assert_eq!(timed(&health, Ready).await, (Failing, ms(millis)), "{text}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn options_can_be_switched_off_and_apply_again_to_a_check_that_is_added_back() {
+    let db = Dependency::up();
+    let check = || db.db().every(secs(1)).tolerate(NEVER).restart_after(ms(1));
+    let health = with("[checks.db]\nevery = 'off'\ntolerate = false\nrestart_after = 'OFF'\nfailure_threshold = '1'", check()).unwrap();
+    health.remove("db");
+    health.add(check()).unwrap();
+    assert_probe!(health, Ready, Passing, "");
+    db.fail();
+    sleep(secs(10)).await;
+    assert_probe!(health, Ready, Failing, "db: DOWN");
+    sleep(ms(10)).await;
+    assert_probe!(health, Live, Passing, "");
+    assert_eq!(db.runs(), 2);
+}
+
+#[test]
+fn a_mistake_is_an_error_that_names_its_key() {
+    for (in_toml, in_json, message) in [
+        ("tll = '1s'", r#"{"tll":"1s"}"#, "`tll`: unknown key; the keys are deadline,"),
+        (
+            "checks.db.tmeout = '1s'",
+            r#"{"checks":{"db":{"tmeout":"1s"}}}"#,
+            "`checks.db.tmeout`: unknown key",
+        ),
+        (
+            "checks.db.ttl = 5",
+            r#"{"checks":{"db":{"ttl":5}}}"#,
+            r#"`checks.db.ttl`: 5 has no unit; write "5s" or "5ms""#,
+        ),
+        ("ttl = 1.5", r#"{"ttl":1.5}"#, "`ttl`: 1.5 has no unit"),
+        ("ttl = '0'", r#"{"ttl":"0"}"#, "`ttl`: 0 has no unit"),
+        ("ttl = '1m 30'", r#"{"ttl":"1m 30"}"#, "`ttl`: expected a duration"),
+        ("ttl = '1M'", r#"{"ttl":"1M"}"#, "capital M"),
+        ("ttl = '1 5s'", r#"{"ttl":"1 5s"}"#, r#"found "1 5s""#),
+        ("ttl = '1,5s'", r#"{"ttl":"1,5s"}"#, r#"found "1,5s""#),
+        ("ttl = '-1s'", r#"{"ttl":"-1s"}"#, r#"found "-1s""#),
+        ("ttl = 'off'", r#"{"ttl":"off"}"#, r#"found "off""#),
+        ("ttl = ['1s']", r#"{"ttl":["1s"]}"#, "found a list"),
+        ("ttl.secs = 1", r#"{"ttl":{"secs":1}}"#, "found a table"),
+        ("checks = 1", r#"{"checks":1}"#, "`checks`: expected a table"),
+        (
+            "checks.db.optional = 'yes'",
+            r#"{"checks":{"db":{"optional":"yes"}}}"#,
+            "expected true or false",
+        ),
+        (
+            "checks.db.failure_threshold = -1",
+            r#"{"checks":{"db":{"failure_threshold":-1}}}"#,
+            "expected a whole number",
+        ),
+    ] {
+        for error in [toml(in_toml).unwrap_err(), json(in_json).unwrap_err()] {
+            assert!(error.contains(message), "{error}");
+        }
+    }
+    assert!(
+        json(r#"{"checks":{"db":{},"db":{}}}"#).unwrap_err().contains("`checks.db`: given twice")
+    );
+    assert!(json(r#"{"ttl":null}"#).unwrap_err().contains("found nothing"));
+    assert!(json("[]").unwrap_err().starts_with("health settings: expected a table"));
+    assert!(json(r#"{"checks":null}"#).is_ok() && toml("").is_ok());
+}
+
+#[test]
+fn settings_that_do_not_fit_the_checks_fail_the_build() {
+    let error = |settings, check| with(settings, check).unwrap_err();
+    let db = || Dependency::up().db();
+    assert_eq!(
+        error("[checks.bd]", db()),
+        r#"unknown check "bd": the settings name it, but the checks are {"db"}"#
+    );
+    assert_eq!(
+        error("checks.db.timeout = '0s'", db()),
+        r#"check "db": `timeout` must be greater than zero"#
+    );
+    assert!(error("checks.db.ttl = '1s'", Check::readiness("db", Flag::new())).contains("handle"));
+}

@@ -1,0 +1,112 @@
+//! `Health::watch`.
+
+use futures_util::stream::FusedStream;
+use futures_util::{FutureExt, StreamExt};
+use healthz_core::{Alarm, Check, Failure, Flag, Heartbeat, Watch};
+use tokio::time::{Instant, timeout};
+
+use crate::support::*;
+
+/// The next reason, and how long it took to come.
+async fn next(watch: &mut Watch) -> (String, std::time::Duration) {
+    let start = Instant::now();
+    (timeout(secs(3600), StreamExt::next(watch)).await.unwrap().unwrap().reason(), start.elapsed())
+}
+
+#[tokio::test(start_paused = true)]
+async fn it_gives_the_current_report_and_then_only_changes() {
+    let db = Dependency::slow(ms(100));
+    let health = health([db.db()]);
+    let mut watch = health.watch(Ready);
+    assert_eq!(next(&mut watch).await, ("".into(), ms(100)));
+    assert!(timeout(ms(10_950), watch.next()).await.is_err());
+    assert_eq!(db.runs(), 11);
+    db.fail();
+    assert_eq!(next(&mut watch).await, ("db: DOWN".into(), ms(1150)));
+    health.add(Check::readiness("new", Dependency::slow(ms(50)))).unwrap();
+    assert_eq!(watch.next().await.unwrap().check("new").unwrap().status(), Passing);
+    health.remove("db");
+    assert_eq!(next(&mut watch).await, ("".into(), ms(0)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_first_report_is_as_fresh_as_a_probes() {
+    let db = Dependency::slow(ms(100));
+    let health = health([db.db()]);
+    health.report(Ready).await;
+    db.fail();
+    sleep(secs(1)).await;
+    assert_eq!(next(&mut health.watch(Ready)).await, ("db: DOWN".into(), ms(100)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn it_tells_of_changes_that_only_time_causes() {
+    let beat = Heartbeat::new(secs(20));
+    let health =
+        health([Check::readiness("sync", beat.clone()).tolerate(secs(5)).restart_after(secs(30))]);
+    let (mut ready, mut live) = (health.watch(Ready), health.watch(Live));
+    next(&mut ready).await;
+    next(&mut live).await;
+    assert_eq!(next(&mut ready).await, ("sync: STALE".into(), secs(20)));
+    assert_eq!(next(&mut ready).await, ("sync: STALE".into(), secs(5)));
+    assert_eq!(next(&mut live).await, ("sync: STALE".into(), secs(30)));
+    let recover = async {
+        sleep(secs(7)).await;
+        beat.beat();
+    };
+    assert_eq!(tokio::join!(next(&mut live), recover).0, ("".into(), secs(7)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_run_does_not_hold_back_other_news() {
+    let (db, alarm) = (Dependency::up(), Alarm::new());
+    let health = health([db.db(), Check::readiness("NOSPACE", alarm.clone())]);
+    let mut watch = health.watch(Ready);
+    next(&mut watch).await;
+    db.take(NEVER);
+    sleep(ms(1100)).await;
+    alarm.raise();
+    assert_eq!(next(&mut watch).await, ("NOSPACE".into(), ms(0)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_reader_blocks_nothing_and_ends_on_the_true_state() {
+    let (db, flag) = (Dependency::up(), Flag::new());
+    let health = health([db.db(), Check::readiness("flag", flag.clone())]);
+    let mut watch = health.watch(Ready);
+    next(&mut watch).await;
+    for n in 0..1000 {
+        flag.fail(Failure::new(format!("F{n}")));
+    }
+    sleep(ms(5500)).await;
+    assert_eq!(db.runs(), 6);
+    assert_eq!(next(&mut watch).await.0, "flag: F999");
+    assert!(watch.next().now_or_never().is_none());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_zero_ttl_is_run_ten_times_a_second_and_only_while_watched() {
+    let db = Dependency::up();
+    let health = health([db.db().ttl(ms(0))]);
+    let watch = health.watch(Ready);
+    sleep(ms(950)).await;
+    drop(watch);
+    sleep(secs(10)).await;
+    assert_eq!(db.runs(), 10);
+}
+
+#[tokio::test(start_paused = true)]
+async fn it_ends_with_the_last_health() {
+    let health = health([Dependency::up().db()]);
+    let mut watch = health.watch(Ready);
+    next(&mut watch).await;
+    assert!(!watch.is_terminated());
+    let drop_later = async move {
+        sleep(ms(10)).await;
+        drop(health);
+    };
+    assert!(tokio::join!(timeout(ms(20), watch.next()), drop_later).0.unwrap().is_none());
+    assert!(watch.is_terminated() && watch.next().await.is_none());
+    sleep(ms(1)).await;
+    assert_eq!(live_tasks(), 0);
+}
