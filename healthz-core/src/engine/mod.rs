@@ -53,6 +53,10 @@ impl Engine {
         Ok(node)
     }
 
+    pub(crate) fn has_check(&self, name: &str) -> bool {
+        self.registry.read().check(name).is_some()
+    }
+
     pub(crate) fn remove(&self, name: &str) -> bool {
         let mut registry = self.registry.write();
         let Some(node) = registry.remove(name) else { return false };

@@ -123,7 +123,12 @@ impl Shared {
                 "the query is longer than the limit of 8 KiB (8192 bytes)\n",
             ));
         }
-        let Query { verbose, mut exclude, format } = Query::parse(query);
+        let name = route.name.map(decode_name);
+        // kube-apiserver ignores the query on the route of one check.
+        let is_ignored = endpoints.format == Format::Kubernetes
+            && name.as_deref().is_some_and(|name| endpoints.health.engine().has_check(name));
+        let Query { verbose, mut exclude, format } =
+            Query::parse(if is_ignored { "" } else { query });
         let style = match format.as_deref() {
             Some(b"health-json") => Style::HealthJson,
             #[cfg(feature = "html")]
@@ -147,14 +152,7 @@ impl Shared {
             }
             exclude.clear();
         }
-        Ok((
-            Question {
-                probe: endpoints.probe(route.root),
-                name: route.name.map(decode_name),
-                exclude,
-            },
-            view,
-        ))
+        Ok((Question { probe: endpoints.probe(route.root), name, exclude }, view))
     }
 
     fn unknown_format(&self) -> Response {

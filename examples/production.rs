@@ -1,0 +1,50 @@
+//! True answers under overload, and a restart that loses no request.
+//!
+//! `cargo run --example production --features axum,server`
+
+use std::env;
+use std::time::Duration;
+
+use axum::{Router, routing::get};
+use healthz::axum::HealthLayer;
+use healthz::server::{HealthServer, healthcheck};
+use healthz::{Check, Flag, Health, Watchdog};
+
+#[tokio::main]
+async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    let health_address = env::var("HEALTH_ADDR").unwrap_or("127.0.0.1:3001".into());
+    // `production healthcheck` asks the running instance, and exits here.
+    healthcheck(&health_address, "/readyz");
+    tracing_subscriber::fmt().with_writer(std::io::stderr).init();
+
+    let listening = Flag::new();
+    let health = Health::builder()
+        .check(Check::liveness("runtime", Watchdog::runtime(Duration::from_secs(30))))
+        .check(Check::startup("listener", listening.clone()))
+        .build()?;
+    let drained = health.drain_on_signal(Duration::from_secs(2));
+    // It answers from a thread of its own, until the last request of the app has ended.
+    let health_server = HealthServer::bind(&health_address, health.clone())?;
+
+    // A consumer of some queue, which stops taking work when the drain begins.
+    let (consumer, alive) = Watchdog::task(health.draining());
+    health.add(Check::liveness("consumer", alive))?;
+    let consumer = tokio::spawn(consumer);
+
+    let app = Router::new()
+        .route("/", get(|| async { "hello\n" }))
+        .route("/slow", get(|| tokio::time::sleep(Duration::from_secs(4))))
+        .layer(HealthLayer::new(health));
+    let listener =
+        tokio::net::TcpListener::bind(env::var("ADDR").unwrap_or("127.0.0.1:3000".into())).await?;
+    listening.pass();
+    println!("listening on http://{}", listener.local_addr()?);
+    println!("health on http://{}", health_server.local_addr());
+    println!(
+        "try: curl '{}/readyz?verbose', then Ctrl-C here and the same again",
+        health_server.local_addr()
+    );
+
+    axum::serve(listener, app).with_graceful_shutdown(drained).await?;
+    Ok(consumer.await?)
+}

@@ -1,0 +1,109 @@
+//! Real processes, which end with the test that started them.
+
+use std::io::{BufRead, BufReader, Lines};
+use std::net::SocketAddr;
+use std::process::{Child, ChildStdout, Command, ExitStatus, Stdio};
+
+use super::eventually;
+
+pub(crate) struct Process {
+    child: Child,
+    output: Option<Lines<BufReader<ChildStdout>>>,
+}
+
+impl Process {
+    /// Starts a server whose output no one reads.
+    pub(crate) fn quiet(command: &mut Command) -> Self {
+        Self::start(command.stdout(Stdio::null()).stderr(Stdio::null()))
+    }
+
+    pub(crate) fn piped(command: &mut Command) -> Self {
+        Self::start(command.stdout(Stdio::piped()))
+    }
+
+    fn start(command: &mut Command) -> Self {
+        let program = command.get_program().to_owned();
+        let child = command.stdin(Stdio::null()).spawn();
+        let mut child = child.unwrap_or_else(|error| {
+            panic!("cannot start {program:?}: {error}; see CONTRIBUTING.md")
+        });
+        Self { output: child.stdout.take().map(|output| BufReader::new(output).lines()), child }
+    }
+
+    pub(crate) fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// Reads up to the next line that contains `text`, and gives what follows it there.
+    pub(crate) fn after(&mut self, text: &str) -> String {
+        let mut lines = self.output.as_mut().unwrap().map(Result::unwrap);
+        let found = lines.find_map(|line| Some(line.split_once(text)?.1.to_owned()));
+        found.unwrap_or_else(|| panic!("the output ended without {text:?}"))
+    }
+
+    /// The next address that an example prints.
+    pub(crate) fn address(&mut self) -> SocketAddr {
+        self.after(" on http://").parse().unwrap()
+    }
+
+    pub(crate) fn signal(&self, name: &str) {
+        assert!(signal(name, self.id()));
+    }
+
+    pub(crate) fn is_running(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_none()
+    }
+
+    pub(crate) async fn exit(&mut self) -> ExitStatus {
+        eventually(false, async || self.is_running()).await;
+        self.child.wait().unwrap()
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+pub(crate) fn signal(name: &str, id: u32) -> bool {
+    Command::new("sh").args(["-c", &format!("kill -s {name} {id}")]).status().unwrap().success()
+}
+
+/// An example, on ports of the system's choice.
+pub(crate) fn example(name: &str) -> Command {
+    let path =
+        std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join("examples").join(name);
+    assert!(path.exists(), "build the examples first: cargo build --examples --all-features");
+    let mut command = Command::new(path);
+    command.env("ADDR", "127.0.0.1:0").env("HEALTH_ADDR", "127.0.0.1:0").stderr(Stdio::null());
+    command
+}
+
+/// Whether it succeeded, and all that it printed.
+pub(crate) async fn run(command: &mut Command) -> (bool, String) {
+    let child = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
+    let child = child
+        .unwrap_or_else(|error| panic!("cannot run {command:?}: {error}; see CONTRIBUTING.md"));
+    let output = tokio::task::spawn_blocking(|| child.wait_with_output()).await.unwrap().unwrap();
+    (
+        output.status.success(),
+        String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into(),
+    )
+}
+
+/// For a test that needs a process of its own: the command that runs the calling test again, after
+/// the shell commands in `setup`. In that second process this gives `None`.
+pub(crate) fn this_test_again(setup: &str) -> Option<Command> {
+    const MARK: &str = "HEALTHZ_TEST_CHILD";
+    if std::env::var_os(MARK).is_some() {
+        return None;
+    }
+    let mut command = Command::new("sh");
+    command
+        .args(["-ec", &format!("{setup}\nexec \"$@\""), "sh"])
+        .arg(std::env::current_exe().unwrap());
+    command.args(["--exact", "--nocapture", std::thread::current().name().unwrap()]).env(MARK, "1");
+    Some(command)
+}
