@@ -10,6 +10,8 @@ use crate::text::{Joined, cut};
 
 const REASON_LIMIT: usize = 256;
 const DETAIL_LIMIT: usize = 2048;
+/// More links than a detail has room for. An error can be its own source.
+const CHAIN_LIMIT: usize = 1024;
 
 /// Why a check did not pass: a short public **reason** and, optionally, a private **detail**.
 ///
@@ -79,7 +81,17 @@ impl Failure {
     pub fn caused_by(self, error: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
         let error: Box<dyn Error> = error.into();
         let chain = std::iter::successors(Some(&*error), |&error| error.source());
-        self.detail(Joined(chain, ": "))
+        // Many errors end with the text of their source, which need not be said twice.
+        let mut texts: Vec<String> = Vec::new();
+        for text in chain.take(CHAIN_LIMIT).map(|error| cut(error, DETAIL_LIMIT)) {
+            if texts
+                .last()
+                .is_none_or(|last| *last != text && !last.ends_with(&format!(": {text}")))
+            {
+                texts.push(text);
+            }
+        }
+        self.detail(Joined(texts.iter(), ": "))
     }
 
     /// The public reason.

@@ -1,1 +1,13 @@
-//! x
+//! Overload, shutdown, and the systems that run a service. These need real threads, and so the real
+//! clock, with wide margins.
+
+mod drain;
+mod haproxy;
+mod healthcheck;
+mod overload;
+mod server;
+#[path = "../support/mod.rs"]
+mod support;
+mod systemd;
+
+const DEPLOYMENT: &str = include_str!("../../docs/deployment.md");

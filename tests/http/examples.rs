@@ -1,8 +1,8 @@
 //! The examples that need nothing installed, run as a reader would run them.
 
 use crate::support::client::{get, send};
-use crate::support::eventually;
 use crate::support::process::{Process, example};
+use crate::support::{code_block, eventually};
 
 #[tokio::test]
 async fn the_store_goes_from_healthy_to_nospace_and_back() {
@@ -20,6 +20,22 @@ async fn the_store_goes_from_healthy_to_nospace_and_back() {
         ] {
             assert_eq!(send(address, request).await.parts(), (status, body), "{name}: {request}");
         }
+    }
+}
+
+#[tokio::test]
+async fn the_readmes_tour_shows_what_the_example_answers() {
+    let mut process = Process::piped(&mut example("axum"));
+    let address = process.address();
+    let tour = code_block(include_str!("../../README.md"), "console");
+    assert!(tour.contains("NOSPACE"));
+    for step in tour.split("$ curl ").skip(1) {
+        let (command, shown) = step.split_once('\n').unwrap();
+        let between = |start, end| Some(command.split_once(start)?.1.split(end).next()?.to_owned());
+        let (method, target) =
+            (between("-X ", ' ').unwrap_or("GET".into()), between(":3000", '\'').unwrap());
+        let request = format!("{method} {target}\n\n{}", between("-d '", '\'').unwrap_or_default());
+        assert_eq!(send(address, &request).await.body.trim_end(), shown.trim_end(), "{command}");
     }
 }
 

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::mounts::{self, Ask};
 use crate::support::client::get;
-use crate::support::process::{run, this_test_again};
+use crate::support::process::passed_in_own_process;
 use crate::support::{eventually, failing, health, log, ms, secs, serve};
 
 fn slow(fake: &Fake, latency: Duration) -> impl Source + use<> {
@@ -46,9 +46,8 @@ fn db(latency: Duration, options: fn(Check) -> Check) -> (Health, Fake) {
 
 #[tokio::test]
 async fn a_thousand_probes_at_once_run_each_check_once_across_adapters_and_actix_workers() {
-    if let Some(mut again) = this_test_again("ulimit -n 4096") {
-        let (passed, output) = run(&mut again).await;
-        return assert!(passed && output.contains("1 passed"), "{output}");
+    if passed_in_own_process("ulimit -n 4096").await {
+        return;
     }
     let fakes = [Fake::default(), Fake::default()];
     let checks = (0..2).map(|n| Check::readiness(format!("c{n}"), slow(&fakes[n], ms(300))));

@@ -1,1 +1,8 @@
-//! x
+//! The feature `kube`, and Kubernetes' own tools against our answers.
+
+mod cluster;
+mod conformance;
+mod leases;
+mod mock;
+#[path = "../support/mod.rs"]
+mod support;

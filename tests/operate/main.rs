@@ -1,1 +1,8 @@
-//! x
+//! What operators and their tools see: gRPC, metrics and the status page.
+
+mod grpc;
+mod manual;
+mod metrics;
+mod page;
+#[path = "../support/mod.rs"]
+mod support;

@@ -9,6 +9,7 @@ pub(crate) mod process;
 
 use std::fmt::Debug;
 use std::net::{SocketAddr, TcpListener};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use healthz::testing::{Fake, Step};
@@ -51,9 +52,18 @@ pub(crate) fn config_error(source: impl Source) -> String {
     Health::builder().check(Check::readiness("it", source)).build().unwrap_err().to_string()
 }
 
-/// A loopback address that nothing listens on.
+/// A loopback address that nothing listens on. It is below the ports that the system hands out, so
+/// no other test's socket takes it in the meantime.
 pub(crate) fn free_address() -> SocketAddr {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap()
+    static NEXT: AtomicU32 = AtomicU32::new(0);
+    let port = || 20_000 + (std::process::id() % 120 * 100 + NEXT.fetch_add(1, Relaxed)) % 12_000;
+    let addresses = std::iter::repeat_with(|| SocketAddr::from(([127, 0, 0, 1], port() as u16)));
+    addresses.take(1000).find(|address| TcpListener::bind(address).is_ok()).unwrap()
+}
+
+/// The first block of this language in a page of the manual.
+pub(crate) fn code_block(page: &'static str, language: &str) -> &'static str {
+    page.split_once(&format!("```{language}\n")).unwrap().1.split_once("```").unwrap().0
 }
 
 /// Waits for something outside this process to become `expected`.

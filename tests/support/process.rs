@@ -50,6 +50,20 @@ impl Process {
         assert!(signal(name, self.id()));
     }
 
+    /// Signals it and its children, as PostgreSQL needs: each connection is a process.
+    pub(crate) fn signal_family(&self, name: &str) {
+        self.signal(name);
+        let parent = format!("PPid:\t{}\n", self.id());
+        for entry in std::fs::read_dir("/proc").unwrap().flatten() {
+            if let Ok(id) = entry.file_name().to_string_lossy().parse()
+                && std::fs::read_to_string(entry.path().join("status"))
+                    .is_ok_and(|status| status.contains(&parent))
+            {
+                signal(name, id);
+            }
+        }
+    }
+
     pub(crate) fn is_running(&mut self) -> bool {
         self.child.try_wait().unwrap().is_none()
     }
@@ -67,8 +81,29 @@ impl Drop for Process {
     }
 }
 
-pub(crate) fn signal(name: &str, id: u32) -> bool {
+fn signal(name: &str, id: u32) -> bool {
     Command::new("sh").args(["-c", &format!("kill -s {name} {id}")]).status().unwrap().success()
+}
+
+/// How many sockets a process has open.
+pub(crate) fn open_sockets(id: u32) -> usize {
+    let links = std::fs::read_dir(format!("/proc/{id}/fd"))
+        .unwrap()
+        .flatten()
+        .flat_map(|fd| fd.path().read_link());
+    links.filter(|link| link.to_string_lossy().starts_with("socket:")).count()
+}
+
+pub(crate) fn is_root() -> bool {
+    Command::new("id").arg("-u").output().unwrap().stdout == b"0\n"
+}
+
+/// Whether the calling test has just passed in a process of its own, where this gives false.
+pub(crate) async fn passed_in_own_process(setup: &str) -> bool {
+    let Some(mut again) = this_test_again(setup) else { return false };
+    let (passed, output) = run(&mut again).await;
+    assert!(passed && output.contains("1 passed"), "{output}");
+    true
 }
 
 /// An example, on ports of the system's choice.
@@ -104,6 +139,13 @@ pub(crate) fn this_test_again(setup: &str) -> Option<Command> {
     command
         .args(["-ec", &format!("{setup}\nexec \"$@\""), "sh"])
         .arg(std::env::current_exe().unwrap());
-    command.args(["--exact", "--nocapture", std::thread::current().name().unwrap()]).env(MARK, "1");
+    command
+        .args([
+            "--exact",
+            "--nocapture",
+            "--include-ignored",
+            std::thread::current().name().unwrap(),
+        ])
+        .env(MARK, "1");
     Some(command)
 }

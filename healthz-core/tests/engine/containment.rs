@@ -148,6 +148,8 @@ fn any_error_becomes_a_private_detail_with_its_whole_chain() {
         Failure::from(Chain("query".into(), Some(Box::new(Chain("socket".into(), None)))));
     assert_eq!((chained.reason(), chained.private_detail()), ("ERROR", Some("query: socket")));
     assert_eq!(chained.to_string(), "ERROR");
+    let repeating = Chain("query: socket".into(), Some(Box::new(Chain("socket".into(), None))));
+    assert_eq!(Failure::from(repeating), chained);
     assert_eq!(
         Failure::from(anyhow::anyhow!("inner").context("outer")).private_detail(),
         Some("outer: inner")

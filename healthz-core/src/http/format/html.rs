@@ -5,6 +5,7 @@ use std::fmt::{self, Display, Write};
 use std::time::{Duration, SystemTime};
 
 use super::{Page, timestamp};
+use crate::failure::Kind;
 use crate::probe::Status;
 use crate::report::{Change, CheckReport};
 use crate::text::OneLine;
@@ -80,13 +81,20 @@ impl Html<'_> {
         if let Some(failure) = check.failure() {
             write!(f, r#"<p class="reason">{}</p>"#, Escaped(failure.reason()))?;
         }
+        if check.own_status != status {
+            write!(
+                f,
+                r#"<p class="muted">It is failing, but this probe does not require it.</p>"#
+            )?;
+        }
         if let Some(detail) = self.0.detail(check.failure()) {
             write!(f, r#"<p class="detail">{}</p>"#, Escaped(detail))?;
         }
         // On a phone there is no pointer to show the titles of the strip.
-        if let (None, Some(change)) =
-            (check.failure(), check.history().rfind(|change| change.failure().is_some()))
-        {
+        let is_trouble = |change: &&Change| {
+            change.failure().is_some_and(|failure| failure.kind() != Kind::Pending)
+        };
+        if let (None, Some(change)) = (check.failure(), check.history().rfind(is_trouble)) {
             let ago = Brief(now.duration_since(change.time()).unwrap_or_default());
             write!(
                 f,

@@ -1,0 +1,100 @@
+//! The HTTP check, against a local server.
+
+use std::convert::Infallible;
+
+use axum::Router;
+use axum::body::Body;
+use axum::extract::Path;
+use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use axum::response::Redirect;
+use axum::routing::get;
+use futures_util::{StreamExt, stream};
+use healthz::http::Get;
+use healthz::{Check, Probe, Source};
+
+use crate::support::{config_error, failing, free_address, health, ms, reason, serve};
+
+fn direct(url: String) -> Get {
+    healthz::http::get(url).client(|client| client.no_proxy())
+}
+
+async fn fixture() -> impl Fn(&str) -> Get {
+    let endless = |start: &'static str| {
+        let chunks = move || {
+            stream::iter([start]).chain(stream::repeat("xxxxxxxxxxxxxxxx")).map(Ok::<_, Infallible>)
+        };
+        get(async move || Body::from_stream(chunks()))
+    };
+    let app =
+        Router::new()
+            .route(
+                "/status/{code}",
+                get(async |Path(code): Path<u16>| StatusCode::from_u16(code).unwrap()),
+            )
+            .route("/login", get(async || Redirect::to("/status/200")))
+            .route("/false", get(async || r#"{ "reason": "10.1.2.3 is down", "health": "false" }"#))
+            .route(
+                "/private",
+                get(async |headers: HeaderMap| {
+                    if headers.contains_key("x-key") {
+                        StatusCode::OK
+                    } else {
+                        StatusCode::FORBIDDEN
+                    }
+                }),
+            )
+            .route("/endless", endless(""))
+            .route("/endlessly-false", endless(r#"{"health": "false","reason":""#))
+            .route("/silent", get(std::future::pending::<()>))
+            .merge(healthz::axum::router(health([Check::readiness("db", failing("DOWN"))])));
+    let address = serve(app).await;
+    move |path| direct(format!("http://{address}{path}"))
+}
+
+#[tokio::test]
+async fn each_answer_has_its_reason() {
+    let get = fixture().await;
+    let key =
+        HeaderMap::from_iter([(HeaderName::from_static("x-key"), HeaderValue::from_static("1"))]);
+    for (source, expected) in [
+        (get("/status/204"), ""),
+        (get("/status/401"), "UNAUTHORIZED"),
+        (get("/status/429"), "EXHAUSTED"),
+        (get("/status/500"), "HTTP_500"),
+        (get("/status/401").expect_status([200, 401]), ""),
+        (get("/status/204").expect_status([200]), "HTTP_204"),
+        (get("/login"), "HTTP_303"),
+        (get("/login").follow_redirects(1), ""),
+        (get("/private"), "FORBIDDEN"),
+        (get("/private").client(move |client| client.no_proxy().default_headers(key.clone())), ""),
+        (get("/livez"), ""),
+        (get("/readyz"), "UNHEALTHY"),
+        (get("/false"), "UNHEALTHY"),
+        (get("/endless"), ""),
+        (get("/endlessly-false"), "UNHEALTHY"),
+        (get("/silent").client(|client| client.no_proxy().timeout(ms(50))), "TIMEOUT"),
+        (direct(format!("http://{}", free_address())), "REFUSED"),
+        (direct("http://no..name".into()), "UNRESOLVED"),
+    ] {
+        assert_eq!(reason(&source).await, expected);
+    }
+    let silent = health([Check::readiness("peer", get("/silent")).timeout(ms(50))]);
+    assert_eq!(silent.report(Probe::Ready).await.reason(), "peer: TIMEOUT");
+    assert!(
+        get("/false").check().await.unwrap_err().private_detail().unwrap().contains("10.1.2.3")
+    );
+}
+
+#[tokio::test]
+async fn a_secret_in_the_url_is_never_repeated() {
+    let source = direct(format!("http://admin:hunter2@{}/?key=hunter2", free_address()));
+    let shown = format!("{source:?} {:?}", source.check().await);
+    assert!(shown.contains("REFUSED") && !shown.contains("hunter2"), "{shown}");
+    for (url, cause) in
+        [("ftp://admin:hunter2@db", "must start with http"), ("db/hunter2", "not valid")]
+    {
+        let error = config_error(healthz::http::get(url));
+        assert!(error.contains(cause) && !error.contains("hunter2"), "{error}");
+    }
+    assert!(config_error(healthz::http::get("http://db").expect_status([20])).contains("[20]"));
+}

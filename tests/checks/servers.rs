@@ -1,0 +1,122 @@
+//! Real PostgreSQL, MariaDB and Redis servers on loopback, for one test.
+
+use std::net::{SocketAddr, TcpStream};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use tempfile::TempDir;
+
+use crate::support::process::{Process, is_root, run};
+use crate::support::{eventually, free_address};
+
+const NOBODY: u32 = 65534;
+
+pub(crate) struct Server {
+    pub(crate) address: SocketAddr,
+    command: Command,
+    /// The signal that makes it shut down without waiting for its clients.
+    stop: &'static str,
+    process: Option<Process>,
+    directory: TempDir,
+}
+
+impl Server {
+    /// The superuser is `postgres`, with the password `hunter2`.
+    pub(crate) async fn postgres() -> Self {
+        let mut server = Self::new("postgres", "INT");
+        std::fs::write(server.directory.path().join("password"), "hunter2").unwrap();
+        server
+            .prepare("initdb", "-D data -U postgres -A password --pwfile=password --no-sync")
+            .await;
+        let options = format!(
+            "-D data -h 127.0.0.1 -p {} -c unix_socket_directories= -c fsync=off",
+            server.address.port()
+        );
+        server.command.args(options.split(' '));
+        server
+    }
+
+    /// The superuser is `root`, without a password.
+    pub(crate) async fn mariadb() -> Self {
+        let mut server = Self::new("mariadbd", "TERM");
+        let data = format!("--no-defaults --datadir={}/data", server.directory.path().display());
+        server
+            .prepare(
+                "mariadb-install-db",
+                &format!("{data} --auth-root-authentication-method=normal --skip-test-db"),
+            )
+            .await;
+        let options = format!(
+            "{data} --socket=socket --skip-name-resolve --bind-address=127.0.0.1 --port={}",
+            server.address.port()
+        );
+        server.command.args(options.split(' '));
+        server
+    }
+
+    /// The password is `hunter2`.
+    pub(crate) fn redis() -> Self {
+        let mut server = Self::new("redis-server", "TERM");
+        server
+            .command
+            .args(["--bind", "127.0.0.1", "--save", "", "--requirepass", "hunter2", "--port"])
+            .arg(server.address.port().to_string());
+        server
+    }
+
+    fn new(program: &str, stop: &'static str) -> Self {
+        let directory = tempfile::tempdir().unwrap();
+        Self {
+            address: free_address(),
+            command: unprivileged(program, &directory),
+            stop,
+            process: None,
+            directory,
+        }
+    }
+
+    async fn prepare(&self, program: &str, arguments: &str) {
+        let (succeeded, output) =
+            run(unprivileged(program, &self.directory).args(arguments.split(' '))).await;
+        assert!(succeeded, "{output}");
+    }
+
+    pub(crate) async fn start(&mut self) {
+        self.process = Some(Process::quiet(&mut self.command));
+        eventually(true, async || TcpStream::connect(self.address).is_ok()).await;
+    }
+
+    pub(crate) async fn stop(&mut self) {
+        let mut process = self.process.take().unwrap();
+        process.signal(self.stop);
+        process.exit().await;
+    }
+
+    pub(crate) fn freeze(&self) {
+        self.process.as_ref().unwrap().signal_family("STOP");
+    }
+
+    pub(crate) fn thaw(&self) {
+        self.process.as_ref().unwrap().signal_family("CONT");
+    }
+}
+
+impl Drop for Server {
+    /// Frozen children would outlive their parent.
+    fn drop(&mut self) {
+        if self.process.is_some() {
+            self.thaw();
+        }
+    }
+}
+
+/// The databases refuse to run as root.
+fn unprivileged(program: &str, directory: &TempDir) -> Command {
+    let mut command = Command::new(program);
+    if is_root() {
+        std::os::unix::fs::chown(directory, Some(NOBODY), Some(NOBODY)).unwrap();
+        command.uid(NOBODY).gid(NOBODY);
+    }
+    command.current_dir(directory);
+    command
+}
