@@ -1,0 +1,162 @@
+//! What is measured in process: making a request, calling the service and reading the body.
+
+use std::convert::Infallible;
+use std::future::{poll_fn, ready};
+use std::hint::black_box;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use actix_web::{App, HttpResponse, test, web};
+use axum::Router;
+use axum::body::Body;
+use axum::extract::Request;
+use axum::http::{HeaderMap, HeaderName, HeaderValue, Uri};
+use axum::response::Response;
+use axum::routing::get;
+use futures_util::future::LocalBoxFuture;
+use healthz::axum::HealthLayer;
+use healthz::{Check, Health, Heartbeat};
+use http_body::Body as _;
+use tower::{Layer, Service, ServiceExt, service_fn};
+
+use crate::peers;
+
+/// Does its work this many times.
+pub type Case = Box<dyn Fn(usize) -> LocalBoxFuture<'static, ()>>;
+
+const HEADERS: [(&str, &str); 3] = [
+    ("content-type", "application/json"),
+    ("cache-control", "no-store"),
+    ("x-content-type-options", "nosniff"),
+];
+const BODY: &str = r#"{"health":"true","reason":""}"#;
+
+pub fn check(n: usize) -> Check {
+    Check::readiness(format!("c{n}"), || async { Ok(()) })
+}
+
+/// With results that stay cached, but not for ever, which would spare it the clock.
+pub fn health(checks: usize) -> Health {
+    (0..checks)
+        .map(check)
+        .fold(Health::builder(), |builder, check| builder.check(check))
+        .ttl(Duration::from_secs(3600))
+        .build()
+        .unwrap()
+}
+
+/// `with_state` turns handlers into routes once, as `axum::serve` does, instead of for each request.
+pub fn app() -> Router {
+    Router::new().route("/", get(|| async { "ok" })).with_state(())
+}
+
+/// Sends our headers and body, and does nothing else but what `also` does.
+fn constant(
+    also: impl Fn() + Clone,
+) -> impl Service<Request, Response = Response, Error = Infallible, Future: Send> + Clone {
+    let header = |(name, value)| (HeaderName::from_static(name), HeaderValue::from_static(value));
+    let headers: &HeaderMap = Box::leak(Box::new(HEADERS.into_iter().map(header).collect()));
+    service_fn(move |_| {
+        also();
+        let mut response = Response::new(Body::from(BODY));
+        *response.headers_mut() = headers.clone();
+        ready(Ok(response))
+    })
+}
+
+pub async fn case(name: &str, checks: usize) -> Case {
+    if let Some((app, path)) = peers::app(name, checks).await {
+        return tower(app, path);
+    }
+    let wrapped = || HealthLayer::new(health(checks)).layer(app());
+    match name {
+        "constant axum route" => tower(app(), "/"),
+        "bare service" => tower(constant(|| _ = black_box(Instant::now())), "/readyz"),
+        "wrapping layer" => tower(wrapped(), "/readyz"),
+        "request for the app" => tower(wrapped(), "/"),
+        "one check's route" => tower(wrapped(), "/readyz/c0"),
+        "?verbose" => tower(wrapped(), "/readyz?verbose"),
+        "?exclude=" => tower(wrapped(), "/readyz?exclude=c0"),
+        "Router::layer" => tower(app().layer(HealthLayer::new(health(checks))), "/readyz"),
+        "constant Router::layer" => {
+            let service = constant(|| ());
+            tower(app().layer(tower::layer::layer_fn(move |_| service.clone())), "/readyz")
+        }
+        "router()" => tower(healthz::axum::router(health(checks)).merge(app()), "/readyz"),
+        "constant router" => {
+            tower(Router::new().route_service("/readyz", constant(|| ())).merge(app()), "/readyz")
+        }
+        "actix" => actix(healthz::actix::routes(health(checks))).await,
+        "constant actix" => {
+            let header = |(name, value)| {
+                (
+                    actix_web::http::header::HeaderName::from_static(name),
+                    actix_web::http::header::HeaderValue::from_static(value),
+                )
+            };
+            let headers: &[_; 3] = Box::leak(Box::new(HEADERS.map(header)));
+            let answer = move |request: actix_web::dev::ServiceRequest| {
+                let mut response = HttpResponse::with_body(actix_web::http::StatusCode::OK, BODY)
+                    .map_into_boxed_body();
+                headers.iter().for_each(|(name, value)| {
+                    drop(response.headers_mut().insert(name.clone(), value.clone()))
+                });
+                ready(Ok(request.into_response(response)))
+            };
+            actix(web::service("/readyz").finish(answer)).await
+        }
+        "Heartbeat::beat" => {
+            let beat = Heartbeat::new(Duration::from_secs(3600));
+            let health = health(0);
+            health.add(Check::liveness("loop", beat.clone())).unwrap();
+            Box::new(move |count| {
+                let (beat, _health) = (&beat, &health);
+                (0..count).for_each(|_| beat.beat());
+                Box::pin(ready(()))
+            })
+        }
+        _ => panic!("no case is named {name:?}"),
+    }
+}
+
+fn tower<S: Service<Request, Response = Response, Error = Infallible> + Clone + 'static>(
+    service: S,
+    target: &'static str,
+) -> Case {
+    let uri = Uri::from_static(target);
+    Box::new(move |count| {
+        let (mut service, uri) = (service.clone(), uri.clone());
+        Box::pin(async move {
+            for _ in 0..count {
+                let mut request = Request::new(Body::empty());
+                *request.uri_mut() = uri.clone();
+                let mut response = black_box(
+                    service.ready().await.unwrap().call(black_box(request)).await.unwrap(),
+                );
+                assert_eq!(response.status(), 200);
+                while let Some(frame) =
+                    poll_fn(|cx| Pin::new(response.body_mut()).poll_frame(cx)).await
+                {
+                    black_box(frame.unwrap());
+                }
+            }
+        })
+    })
+}
+
+async fn actix(routes: impl actix_web::dev::HttpServiceFactory + 'static) -> Case {
+    let app = Rc::new(test::init_service(App::new().service(routes)).await);
+    Box::new(move |count| {
+        let app = app.clone();
+        Box::pin(async move {
+            for _ in 0..count {
+                let response =
+                    test::call_service(&*app, test::TestRequest::with_uri("/readyz").to_request())
+                        .await;
+                assert_eq!(response.status(), 200);
+                black_box(test::read_body(response).await);
+            }
+        })
+    })
+}

@@ -1,0 +1,188 @@
+//! Time, instructions and allocations for one request, in process.
+
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use tokio::runtime::Runtime;
+
+use crate::cases::{Case, case};
+use crate::{allocations, median, peers, runtime};
+
+const SIZES: [usize; 4] = [1, 10, 100, 1000];
+const ROUNDS: usize = 101;
+const SAMPLE: Duration = Duration::from_millis(3);
+const COUNTED: usize = 100;
+
+const SIZED: [&str; 7] = [
+    "wrapping layer",
+    "Router::layer",
+    "router()",
+    "actix",
+    "one check's route",
+    "?verbose",
+    "?exclude=",
+];
+const UNSIZED: [&str; 7] = [
+    "constant axum route",
+    "bare service",
+    "request for the app",
+    "constant Router::layer",
+    "constant router",
+    "constant actix",
+    "Heartbeat::beat",
+];
+
+struct Row {
+    name: &'static str,
+    checks: usize,
+    /// Its own, so that one case's background tasks do not run in another's time.
+    runtime: Runtime,
+    case: Case,
+    batch: usize,
+    samples: Vec<f64>,
+}
+
+impl Row {
+    fn new(name: &'static str, checks: usize) -> Self {
+        let runtime = runtime();
+        let mut row = Self {
+            case: warm_case(&runtime, name, checks),
+            name,
+            checks,
+            runtime,
+            batch: 10,
+            samples: Vec::new(),
+        };
+        row.batch = (SAMPLE.as_nanos() as f64 / row.sample()).ceil() as usize;
+        row
+    }
+
+    /// Nanoseconds for one request.
+    fn sample(&self) -> f64 {
+        // The other cases have pushed this one out of the processor's caches.
+        measured(&self.runtime, &self.case, 1);
+        let start = Instant::now();
+        measured(&self.runtime, &self.case, self.batch);
+        start.elapsed().as_nanos() as f64 / self.batch as f64
+    }
+
+    fn allocations(&self) -> usize {
+        let before = allocations::count();
+        measured(&self.runtime, &self.case, COUNTED);
+        (allocations::count() - before) / COUNTED
+    }
+
+    /// `None` without valgrind.
+    fn instructions(&self) -> Option<usize> {
+        let mut callgrind = Command::new("valgrind");
+        callgrind.args([
+            "--tool=callgrind",
+            "--callgrind-out-file=/dev/null",
+            "--toggle-collect=*probes::counted*",
+        ]);
+        let output = callgrind
+            .arg(std::env::current_exe().unwrap())
+            .args(["count", self.name, &self.checks.to_string()])
+            .output()
+            .ok()?;
+        let log = String::from_utf8_lossy(&output.stderr).into_owned();
+        assert!(output.status.success(), "{log}");
+        Some(log.split_once("Collected : ")?.1.lines().next()?.parse::<usize>().ok()? / COUNTED)
+    }
+}
+
+fn warm_case(runtime: &Runtime, name: &str, checks: usize) -> Case {
+    let case = runtime.block_on(case(name, checks));
+    measured(runtime, &case, 5);
+    case
+}
+
+fn measured(runtime: &Runtime, case: &Case, count: usize) {
+    runtime.block_on(case(count));
+}
+
+pub fn count(name: &str, checks: usize) {
+    let runtime = runtime();
+    counted(&runtime, &warm_case(&runtime, name, checks));
+}
+
+#[inline(never)]
+fn counted(runtime: &Runtime, case: &Case) {
+    measured(runtime, case, COUNTED);
+}
+
+pub fn report() {
+    let sized = SIZED
+        .into_iter()
+        .chain(peers::NAMES)
+        .flat_map(|name| SIZES.map(|checks| Row::new(name, checks)));
+    let mut rows: Vec<_> = UNSIZED.into_iter().map(|name| Row::new(name, 1)).chain(sized).collect();
+    for _ in 0..ROUNDS {
+        rows.iter_mut().for_each(|row| row.samples.push(row.sample()));
+    }
+
+    let cell = |row: &Row| {
+        let instructions =
+            row.instructions().map_or("no valgrind".into(), |count| count.to_string());
+        format!("{:.0} / {instructions} / {}", median(row.samples.clone()), row.allocations())
+    };
+    println!(
+        "Nanoseconds / instructions / allocations\n\n| Case | 1 check | 10 | 100 | 1,000 |\n|---|---|---|---|---|"
+    );
+    for rows in rows[UNSIZED.len()..].chunks(SIZES.len()) {
+        println!(
+            "| {} | {} |",
+            rows[0].name,
+            rows.iter().map(cell).collect::<Vec<_>>().join(" | ")
+        );
+    }
+    println!("\n| Case | |\n|---|---|");
+    rows[..UNSIZED.len()].iter().for_each(|row| println!("| {} | {} |", row.name, cell(row)));
+
+    // Round by round, since the machine's speed drifts.
+    let samples = |(name, checks)| {
+        &rows.iter().find(|row| (row.name, row.checks) == (name, checks)).unwrap().samples
+    };
+    let ratio = |a, b| median(samples(a).iter().zip(samples(b)).map(|(a, b)| a / b).collect());
+    let worst = |name, base| {
+        SIZES.map(|checks| ratio((name, checks), (base, 1))).into_iter().fold(0.0, f64::max)
+    };
+    let fastest_peer = |checks| {
+        peers::NAMES
+            .map(|peer| ratio((peer, checks), ("wrapping layer", checks)))
+            .into_iter()
+            .fold(f64::MAX, f64::min)
+    };
+    println!("\n| Ratio of times | |\n|---|---|");
+    for (name, value) in [
+        (
+            "wrapping layer, at its worst size, to a constant axum route",
+            worst("wrapping layer", "constant axum route"),
+        ),
+        (
+            "bare service to a constant axum route",
+            ratio(("bare service", 1), ("constant axum route", 1)),
+        ),
+        (
+            "wrapping layer, 1,000 checks to 1",
+            ratio(("wrapping layer", 1000), ("wrapping layer", 1)),
+        ),
+        ("fastest peer to the wrapping layer, 1 check", fastest_peer(1)),
+        ("fastest peer to the wrapping layer, 100 checks", fastest_peer(100)),
+        (
+            "Router::layer, at its worst size, to its constant",
+            worst("Router::layer", "constant Router::layer"),
+        ),
+        ("router(), at its worst size, to its constant", worst("router()", "constant router")),
+        ("actix, at its worst size, to its constant", worst("actix", "constant actix")),
+        (
+            "one check's route, 1,000 checks to 10",
+            ratio(("one check's route", 1000), ("one check's route", 10)),
+        ),
+        ("?verbose, 1,000 checks to 100", ratio(("?verbose", 1000), ("?verbose", 100))),
+        ("?exclude=, 1,000 checks to 100", ratio(("?exclude=", 1000), ("?exclude=", 100))),
+    ] {
+        println!("| {name} | {value:.2} |");
+    }
+    println!();
+}

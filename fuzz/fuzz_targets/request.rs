@@ -1,0 +1,48 @@
+//! Any path, query, `Accept` and `Authorization`, given as four lines after a byte of options.
+
+#![no_main]
+
+use healthz_core::{Check, Details, Endpoints, Failure, Flag, Format, Health};
+use healthz_fuzz::{Raw, ask};
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    let Some((&options, input)) = input.split_first() else { return };
+    let mut lines = input.splitn(4, |&byte| byte == b'\n');
+    let mut line = || lines.next().unwrap_or_default();
+    let (path, query) = (String::from_utf8_lossy(line()), String::from_utf8_lossy(line()));
+    let request = Raw {
+        path: &path,
+        query: (options & 1 == 0).then_some(&query),
+        accept: line(),
+        authorization: line(),
+    };
+
+    let db = Flag::new();
+    db.fail(Failure::new("DOWN").detail("\u{1F511}"));
+    let health = Health::builder().check(Check::readiness("a/db", db).group("g")).build().unwrap();
+    let endpoints = Endpoints::new(health).html().health_alias().details(Details::token("t0k"));
+    let endpoints =
+        endpoints.format(if options & 2 == 0 { Format::Etcd } else { Format::Kubernetes });
+    let endpoints = endpoints.prefix(if options & 4 == 0 { "" } else { "/p" });
+    let is_private = options & 8 != 0;
+    let Some((status, body)) =
+        ask(if is_private { endpoints.status_only() } else { endpoints }, &request)
+    else {
+        return;
+    };
+
+    assert!([200, 400, 404, 414, 500, 503].contains(&status));
+    if !request.authorization.windows(3).any(|window| window == b"t0k") {
+        assert!(!body.contains('\u{1F511}'));
+        assert!(!is_private || !(body.contains("a/db") || body.contains("DOWN")));
+    }
+    if path.trim_end_matches('/').ends_with("/readyz")
+        && !query.contains(['g', '%'])
+        && !query.contains("a/db")
+    {
+        assert_ne!(status, 200);
+    }
+    if body.starts_with('[') {
+        assert!(body.lines().count() <= 4);
+    }
+});
