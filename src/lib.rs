@@ -72,8 +72,22 @@ pub mod systemd;
 
 // Sources.
 mod checks;
-#[allow(unused_imports, reason = "empty without features")]
-pub use checks::*;
+#[cfg(feature = "disk")]
+pub use checks::disk;
+#[cfg(feature = "dns")]
+pub use checks::dns;
+#[cfg(feature = "http")]
+pub use checks::http;
+#[cfg(feature = "kube")]
+pub use checks::kube;
+#[cfg(feature = "memory")]
+pub use checks::memory;
+#[cfg(feature = "redis")]
+pub use checks::redis;
+#[cfg(feature = "sqlx")]
+pub use checks::sqlx;
+#[cfg(feature = "tcp")]
+pub use checks::tcp;
 #[cfg(feature = "testing")]
 pub mod testing;
 
