@@ -40,8 +40,9 @@ use crate::failure::{Failure, Outcome};
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a source for a health check",
     label = "expected a closure like `move || async move {{ Ok(()) }}`, or a handle such as `Flag`",
-    note = "the closure takes no arguments, and its future is `Send` and gives `Result<(), Failure>`",
-    note = "for a closure that is not async, use `healthz::blocking(|| Ok(()))`"
+    note = "if the closure is not async, write `|| async {{ .. }}`, or `healthz::blocking(|| ..)` if it blocks",
+    note = "it is cloned for each run, so what it captures must be `Clone`, `Send` and `Sync`; an `Arc` helps",
+    note = "it takes no arguments and gives `Result<(), Failure>`; pass other errors on with `?`, then `Ok(())`"
 )]
 pub trait Source: Send + Sync + 'static {
     /// Looks once. The engine caches the result, contains a panic, and drops the future at the
@@ -61,6 +62,8 @@ pub trait Source: Send + Sync + 'static {
     }
 }
 
+// Otherwise the compiler reports one of these bounds, and never shows the advice above.
+#[diagnostic::do_not_recommend]
 impl<F, Fut> Source for F
 where
     F: FnOnce() -> Fut + Clone + Send + Sync + 'static,
