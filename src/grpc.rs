@@ -20,6 +20,8 @@
 //! # }
 //! ```
 
+use std::time::Duration;
+
 use futures_util::stream::{self, BoxStream, StreamExt};
 use healthz_core::internal::{Internals, Question};
 use tonic::{Request, Response};
@@ -28,6 +30,10 @@ use tonic_health::pb::health_server::{self, HealthServer};
 use tonic_health::pb::{HealthCheckRequest, HealthCheckResponse};
 
 use crate::{Health, Probe, Report, Status};
+
+/// How long a `Watch` that is opened during a drain stays open. Clients reopen a stream at once if it
+/// had a message, so without this they would spin.
+const LINGER: Duration = Duration::from_secs(1);
 
 /// The service, for tonic's `add_service`.
 ///
@@ -61,6 +67,7 @@ impl health_server::Health for HealthService {
         request: Request<HealthCheckRequest>,
     ) -> tonic::Result<Response<Self::WatchStream>> {
         let (health, question) = (self.0.clone(), question(request));
+        let linger = if health.is_draining() { LINGER } else { Duration::ZERO };
         let until_drain = Internals(&health).watch(question.clone()).take_until(health.draining());
         let at_drain = stream::once(async move { Internals(&health).status(&question).await });
         let statuses =
@@ -70,7 +77,8 @@ impl health_server::Health for HealthService {
         let changes = statuses
             .map(answer)
             .filter(move |answer| std::future::ready(last.replace(*answer) != Some(*answer)));
-        Ok(Response::new(changes.map(Ok).boxed()))
+        let end = stream::once(tokio::time::sleep(linger)).filter_map(async |()| None);
+        Ok(Response::new(changes.map(Ok).chain(end).boxed()))
     }
 }
 

@@ -8,6 +8,7 @@ use actix_web::Error;
 use actix_web::body::EitherBody;
 use actix_web::dev::{Service, ServiceRequest, ServiceResponse, Transform};
 use futures_util::future::{Either, LocalBoxFuture, MapOk, TryFutureExt};
+use futures_util::lock::Mutex;
 use healthz_core::Endpoints;
 use healthz_core::internal::Responder;
 
@@ -39,14 +40,24 @@ where
     type Future = Ready<Result<HealthService<S>, ()>>;
 
     fn new_transform(&self, app: S) -> Self::Future {
-        ready(Ok(HealthService { responder: self.0.clone(), app: Rc::new(app) }))
+        ready(Ok(HealthService {
+            responder: self.0.clone(),
+            app: Rc::new(App { service: app, queue: Mutex::new(()) }),
+        }))
     }
 }
 
 #[derive(Debug)]
 pub struct HealthService<S> {
     responder: Responder,
-    app: Rc<S>,
+    app: Rc<App<S>>,
+}
+
+#[derive(Debug)]
+struct App<S> {
+    service: S,
+    /// A service wakes only the last request that asked whether it is ready, so one asks at a time.
+    queue: Mutex<()>,
 }
 
 type Wrapped<F, From, B> = MapOk<F, fn(ServiceResponse<From>) -> ServiceResponse<EitherBody<B>>>;
@@ -73,15 +84,20 @@ where
                 reply(request, answer).map_ok(ServiceResponse::map_into_right_body),
             );
         }
+        let has_no_queue = self.app.queue.try_lock().is_some();
+        let noop = &mut Context::from_waker(Waker::noop());
         let forwarded: Forwarded<_, B> =
-            match self.app.poll_ready(&mut Context::from_waker(Waker::noop())) {
-                Poll::Ready(Ok(())) => Either::Left(self.app.call(request)),
-                Poll::Ready(Err(error)) => Either::Right(Box::pin(async { Err(error) })),
-                Poll::Pending => {
+            match has_no_queue.then(|| self.app.service.poll_ready(noop)) {
+                Some(Poll::Ready(Ok(()))) => Either::Left(self.app.service.call(request)),
+                Some(Poll::Ready(Err(error))) => Either::Right(Box::pin(async { Err(error) })),
+                Some(Poll::Pending) | None => {
                     let app = self.app.clone();
                     Either::Right(Box::pin(async move {
-                        poll_fn(|cx| app.poll_ready(cx)).await?;
-                        app.call(request).await
+                        let turn = app.queue.lock().await;
+                        poll_fn(|cx| app.service.poll_ready(cx)).await?;
+                        let response = app.service.call(request);
+                        drop(turn);
+                        response.await
                     }))
                 }
             };

@@ -1,12 +1,18 @@
 //! Time that cannot overflow, read from tokio's clock so that tests can pause it.
 
 use std::ops::Add;
+use std::pin::pin;
+use std::sync::mpsc;
 use std::time::{Duration, SystemTime};
 
+use futures_util::future::select;
+use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-/// Longer than this means never, which keeps every sum far from an `Instant`'s limit.
-const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
+/// A century or more means never, which keeps every sum far from an `Instant`'s limit.
+pub(crate) fn is_never(duration: Duration) -> bool {
+    duration.as_secs() >= 3_155_760_000
+}
 
 /// A point in time. `Never` is later than any other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -52,6 +58,21 @@ impl Moment {
             Self::Never => Some(future.await),
         }
     }
+
+    /// Waits for `event`, at most until this moment, on any executor. Outside tokio the timer is a
+    /// thread, since the app's runtime may be the very thing that is stalled.
+    pub(crate) async fn wait_for(self, event: impl Future<Output = ()>) {
+        if self == Self::Never || tokio::runtime::Handle::try_current().is_ok() {
+            self.limit(event).await;
+            return;
+        }
+        let ((_cancel_on_drop, cancelled), (alarm, rung)) =
+            (mpsc::channel::<()>(), oneshot::channel());
+        let timer = move || alarm.send(cancelled.recv_timeout(self.since(Self::now())));
+        // If no thread can be had, the alarm is dropped, which ends the wait.
+        let _ = std::thread::Builder::new().name("healthz-timer".into()).spawn(timer);
+        select(pin!(event), rung).await;
+    }
 }
 
 impl Add<Duration> for Moment {
@@ -59,7 +80,7 @@ impl Add<Duration> for Moment {
 
     fn add(self, duration: Duration) -> Self {
         match self {
-            Self::At(instant) if duration < CENTURY => {
+            Self::At(instant) if !is_never(duration) => {
                 instant.checked_add(duration).map_or(Self::Never, Self::At)
             }
             _ => Self::Never,

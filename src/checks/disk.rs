@@ -58,7 +58,7 @@ impl Source for FreeSpace {
         Err(failure.detail(format_args!("{free} bytes available at {}", self.path.display())))
     }
 
-    fn validate(&self) -> Result<(), String> {
+    fn __validate(&self) -> Result<(), String> {
         let Self { warning_bytes, min_bytes, .. } = self;
         if warning_bytes < min_bytes {
             return Err(format!(

@@ -31,7 +31,7 @@ impl Source for Lookup {
         self.thread.run(move || resolve((host, 0)).map(drop)).await
     }
 
-    fn validate(&self) -> Result<(), String> {
+    fn __validate(&self) -> Result<(), String> {
         let has_port = self.host.contains(':') && self.host.parse::<std::net::Ipv6Addr>().is_err();
         if self.host.is_empty() || has_port {
             return Err("a DNS lookup needs a bare host name, with no scheme and no port".into());

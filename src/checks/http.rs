@@ -32,7 +32,7 @@ pub fn get(url: impl AsRef<str>) -> Get {
         statuses: None,
         redirects: 0,
         configure: None,
-        client: OnceLock::new(),
+        client: Arc::default(),
     }
 }
 
@@ -46,8 +46,8 @@ pub struct Get {
     statuses: Option<Vec<u16>>,
     redirects: usize,
     configure: Option<Arc<Configure>>,
-    /// Made at first use, when the options are final.
-    client: OnceLock<Result<Client, Failure>>,
+    /// Made at first use, when the options are final, and shared by clones.
+    client: Arc<OnceLock<Result<Client, Failure>>>,
 }
 
 impl Get {
@@ -59,7 +59,7 @@ impl Get {
 
     /// Follows up to `limit` redirects. Beware that a login page answers 200.
     pub fn follow_redirects(self, limit: usize) -> Self {
-        Self { redirects: limit, client: OnceLock::new(), ..self }
+        Self { redirects: limit, client: Arc::default(), ..self }
     }
 
     /// Adjusts the client, for certificates, default headers or a proxy. The redirect policy stays
@@ -68,7 +68,7 @@ impl Get {
         self,
         configure: impl Fn(ClientBuilder) -> ClientBuilder + Send + Sync + 'static,
     ) -> Self {
-        Self { configure: Some(Arc::new(configure)), client: OnceLock::new(), ..self }
+        Self { configure: Some(Arc::new(configure)), client: Arc::default(), ..self }
     }
 
     fn url(&self) -> Result<&Url, String> {
@@ -117,7 +117,7 @@ impl Source for Get {
         body.map(drop).map_err(failure)
     }
 
-    fn validate(&self) -> Result<(), String> {
+    fn __validate(&self) -> Result<(), String> {
         self.url()?;
         match &self.statuses {
             Some(all)

@@ -66,7 +66,7 @@ impl Source for MemoryUsage {
         Err(failure.detail(format_args!("{used} of {limit} bytes in use")))
     }
 
-    fn validate(&self) -> Result<(), String> {
+    fn __validate(&self) -> Result<(), String> {
         let Self { percent, warning_percent, .. } = *self;
         if !(1..=100).contains(&percent) {
             Err(format!("the memory limit must be 1 to 100 percent, not {percent}"))

@@ -50,7 +50,7 @@ impl Source for Connect {
         select_ok(attempts).await.map(drop).map_err(io_failure)
     }
 
-    fn validate(&self) -> Result<(), String> {
+    fn __validate(&self) -> Result<(), String> {
         match self.address.rsplit_once(':') {
             Some((host, port))
                 if !host.is_empty() && !host.contains('/') && port.parse::<u16>().is_ok() =>

@@ -18,75 +18,75 @@ const MAX_CONNECTIONS: usize = 256;
 /// Room for a query over its limit, so that it gets its own answer.
 const MAX_HEAD_BYTES: usize = 32 * 1024;
 const IDLE_LIMIT: Duration = Duration::from_secs(10);
-const ACCEPT_PAUSE: Duration = Duration::from_millis(20);
+/// How long a new connection is safe from being pushed out before it has sent its request.
+/// A full backlog of silent ones then delays a probe by four times this.
+const GRACE: Duration = Duration::from_millis(100);
+const PAUSE: Duration = Duration::from_millis(10);
 
-struct Connection {
-    task: JoinHandle<()>,
-    activity: Arc<Mutex<Activity>>,
-}
-
-/// Ordered by which connection to close first.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Activity {
-    IdleSince(Instant),
-    AnsweringSince(Instant),
-}
+/// From when a connection may be closed to make room; `None` while it is being answered.
+type Expendable = Arc<Mutex<Option<Instant>>>;
 
 pub(super) async fn serve(listener: TcpListener, layer: HealthLayer) {
-    let mut connections: Vec<Connection> = Vec::new();
+    let mut connections = Connections::default();
     let mut is_failing = false;
     loop {
-        let accepted = listener.accept().await;
-        connections.retain(|connection| !connection.task.is_finished());
-        match accepted {
+        match listener.accept().await {
             Ok((stream, _)) => {
                 is_failing = false;
-                if connections.len() >= MAX_CONNECTIONS {
-                    close_idlest(&mut connections).await;
+                while connections.open() >= MAX_CONNECTIONS {
+                    connections.close_one_or_wait().await;
                 }
-                let activity = Arc::new(Mutex::new(Activity::IdleSince(Instant::now())));
-                let task = tokio::spawn(answer(stream, layer.clone(), activity.clone()));
-                connections.push(Connection { task, activity });
-                // Let it read its request before more arrivals can push it out.
+                let expendable = Arc::new(Mutex::new(Some(Instant::now() + GRACE)));
+                let task = tokio::spawn(answer(stream, layer.clone(), expendable.clone()));
+                connections.0.push((task, expendable));
+                // So that it reads its request before any other arrival is considered.
                 tokio::task::yield_now().await;
             }
             // Most likely out of descriptors. Freeing one of ours lets the next probe in.
             Err(error) => {
                 if !std::mem::replace(&mut is_failing, true) {
-                    tracing::warn!(target: "healthz", %error, "the health server cannot accept a connection");
+                    tracing::warn!(target: "healthz", %error, "the health server cannot accept");
                 }
-                // Linux fails the call even if no one is waiting, so spare one that has just come.
-                let is_expendable = |connection: &Connection| matches!(*connection.activity.lock(), Activity::IdleSince(since) if since.elapsed() > ACCEPT_PAUSE);
-                if connections.iter().any(is_expendable) {
-                    close_idlest(&mut connections).await;
-                } else {
-                    tokio::time::sleep(ACCEPT_PAUSE).await;
-                }
+                connections.close_one_or_wait().await;
             }
         }
     }
 }
 
-async fn close_idlest(connections: &mut Vec<Connection>) {
-    if let Some(index) =
-        (0..connections.len()).min_by_key(|&index| *connections[index].activity.lock())
-    {
-        let task = connections.swap_remove(index).task;
-        task.abort();
-        let _ = task.await;
+#[derive(Default)]
+struct Connections(Vec<(JoinHandle<()>, Expendable)>);
+
+impl Connections {
+    fn open(&mut self) -> usize {
+        self.0.retain(|(task, _)| !task.is_finished());
+        self.0.len()
+    }
+
+    /// Closes the connection that has been idle longest. If all are busy, it gives them a moment:
+    /// the deadline bounds each answer.
+    async fn close_one_or_wait(&mut self) {
+        let idle = (0..self.open()).filter_map(|index| Some(((*self.0[index].1.lock())?, index)));
+        match idle.min().filter(|(from, _)| *from <= Instant::now()) {
+            Some((_, index)) => {
+                let (task, _) = self.0.swap_remove(index);
+                task.abort();
+                let _ = task.await;
+            }
+            None => tokio::time::sleep(PAUSE).await,
+        }
     }
 }
 
-async fn answer(stream: TcpStream, layer: HealthLayer, activity: Arc<Mutex<Activity>>) {
+async fn answer(stream: TcpStream, layer: HealthLayer, expendable: Expendable) {
     let routes = layer.layer(tower::service_fn(|_| {
         let mut not_found = Response::new(String::from("404 page not found\n"));
         *not_found.status_mut() = StatusCode::NOT_FOUND;
         std::future::ready(Ok::<_, Infallible>(not_found))
     }));
     let service = hyper::service::service_fn(|request| async {
-        *activity.lock() = Activity::AnsweringSince(Instant::now());
+        *expendable.lock() = None;
         let response = routes.clone().oneshot(request).await;
-        *activity.lock() = Activity::IdleSince(Instant::now());
+        *expendable.lock() = Some(Instant::now());
         response
     });
     let _ = stream.set_nodelay(true);

@@ -39,7 +39,8 @@ const BACKLOG: u32 = 1024;
 /// worker of the app is blocked. Dropping it stops the server and frees the port.
 ///
 /// It holds at most 256 connections, and makes room for a new one by closing the one that has been
-/// idle longest. A request's head must fit in 32 KiB and arrive within 10 s of the last answer.
+/// idle longest, never one that it is answering. A request's head must fit in 32 KiB and arrive
+/// within 10 s.
 ///
 /// Runs still happen on the app's runtime, so a closure check times out while that is stalled.
 /// Liveness that must ride out a stall uses handles, such as [`Watchdog`](crate::Watchdog). In a

@@ -96,6 +96,25 @@ async fn a_thousand_silent_connections_starve_neither_a_new_probe_nor_one_under_
 }
 
 #[tokio::test]
+async fn more_probes_than_connections_are_all_answered() {
+    if passed_in_own_process("ulimit -n 4096").await {
+        return;
+    }
+    let hung = Check::readiness("db", Fake::new([healthz::testing::Step::Hang]));
+    let server = HealthServer::bind("127.0.0.1:0", health([hung])).unwrap();
+    let probes: Vec<_> = (0..600)
+        .map(|_| {
+            let mut stream = connect(server.local_addr());
+            stream.write_all(b"GET /readyz HTTP/1.0\r\n\r\n").unwrap();
+            stream
+        })
+        .collect();
+    for probe in probes {
+        assert!(std::io::read_to_string(probe).unwrap().starts_with("HTTP/1.0 503"));
+    }
+}
+
+#[tokio::test]
 async fn a_huge_head_is_refused_and_a_silent_or_dawdling_client_is_dropped() {
     let server = server();
     let (mut silent, mut dawdling) = (connect(server.local_addr()), connect(server.local_addr()));

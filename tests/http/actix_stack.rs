@@ -120,10 +120,15 @@ async fn probes_are_answered_while_the_app_is_not_ready_and_its_requests_wait() 
         .wrap(Warm)
         .wrap(HealthMiddleware::new(health([])));
     let (ask, start) = (actix(app).await, Instant::now());
-    for (path, elapsed) in [("/livez", 0), ("/", 10)] {
-        assert_eq!(
-            (ask(format!("GET {path}")).await.status, start.elapsed()),
-            (200, secs(elapsed))
-        );
-    }
+    // Each in a task of its own, as connections are.
+    let tasks = tokio::task::LocalSet::new();
+    let requests = ["/livez", "/", "/", "/"].map(|path| {
+        let reply = ask(format!("GET {path}"));
+        tasks.spawn_local(async move { (reply.await.status, start.elapsed().as_secs()) })
+    });
+    let all = tokio::time::timeout(secs(60), futures_util::future::try_join_all(requests));
+    assert_eq!(
+        tasks.run_until(all).await.unwrap().unwrap(),
+        [(200, 0), (200, 10), (200, 10), (200, 10)]
+    );
 }

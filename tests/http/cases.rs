@@ -142,7 +142,7 @@ fn misbehaving_checks() -> (Endpoints, Vec<Case>) {
         "GET /readyz/odd?verbose" => 503, "[-]odd failed: a\"\\ <b>\nreadyz check failed\n";
         "GET /livez" => 200, passes("warming: PENDING");
         "GET /livez/warming" => 200, passes("PENDING");
-        "GET /livez/odd" => 200, PASS;
+        "GET /livez/odd?verbose" => 200, "[+]odd degraded: a\"\\ <b>\nlivez check passed\n";
         "GET /livez?verbose&exclude=odd" => 200, "[+]warming degraded: PENDING\nlivez check passed\n";
     };
     (health.into(), cases)

@@ -100,6 +100,17 @@ async fn watch_sends_each_change_knows_late_checks_and_does_not_hold_up_shutdown
     tokio::time::timeout(PATIENCE, server).await.unwrap().unwrap().unwrap();
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_watch_opened_during_a_drain_lingers_so_that_clients_do_not_spin() {
+    let health = health([]);
+    health.drain();
+    let (mut client, start) =
+        (HealthClient::new(healthz::grpc::service(health)), tokio::time::Instant::now());
+    let mut stream = client.watch(service("")).await.unwrap().into_inner();
+    assert_eq!((next(&mut stream).await, start.elapsed()), (Some(NotServing), ms(0)));
+    assert_eq!((next(&mut stream).await, start.elapsed()), (None, ms(1000)));
+}
+
 #[tokio::test]
 #[ignore = "needs grpcurl"]
 async fn grpcurl_gets_the_same_answers() {

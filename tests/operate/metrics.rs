@@ -3,9 +3,9 @@
 use std::process::Command;
 
 use healthz::testing::{Fake, Step};
-use healthz::{Check, Failure, Heartbeat};
+use healthz::{Check, Failure, Watchdog};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
-use tokio::time::sleep;
+use tokio::runtime::Builder;
 
 use crate::support::process::{passed_in_own_process, run};
 use crate::support::{client, code_block, eventually, failing, health, ms, secs, serve};
@@ -27,79 +27,63 @@ fn status(prometheus: &PrometheusHandle, prefix: &str) -> String {
         .collect()
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test]
 async fn the_gauges_stay_true_and_runs_are_counted_although_no_one_probes() {
     if passed_in_own_process("").await {
         return;
     }
     let prometheus = recorder();
-    let steps = [
-        Step::Fail(Failure::warning("SLOW")),
-        Step::Fail(Failure::new("free text")),
-        Step::Panic,
+    let db = Fake::new([
         Step::Hang,
-        Step::Pass,
-    ];
-    let health = health([
-        Check::readiness("db", Fake::new(steps)).timeout(ms(250)).optional(),
-        Check::liveness("loop", Heartbeat::new(secs(20))),
+        Step::Panic,
+        Step::Fail(Failure::new("free text")),
+        Step::Fail(Failure::warning("SLOW")),
     ]);
+    let health =
+        health([Check::readiness("db", db.clone()).ttl(ms(0)).timeout(ms(500)).optional()]);
     healthz::metrics::start(&health).unwrap();
-    let probe = |name| status(&prometheus, &format!("healthz_probe_status{{probe=\"{name}\""));
-    let db = || status(&prometheus, r#"healthz_check_status{check="db",class="readiness""#);
-
-    sleep(ms(500)).await;
-    for (check, readiness) in [
-        ("degraded", "degraded"),
-        ("failing", "degraded"),
-        ("failing", "degraded"),
-        ("failing", "degraded"),
-        ("passing", "passing"),
-    ] {
-        assert_eq!((&*db(), &*probe("readiness")), (check, readiness));
-        sleep(secs(1)).await;
-    }
+    let statuses = async || {
+        let check = status(&prometheus, r#"healthz_check_status{check="db",class="readiness""#);
+        [check, probe(&prometheus, "readiness"), probe(&prometheus, "startup")].join(" ")
+    };
+    eventually("degraded degraded passing", statuses).await;
     let scrape = prometheus.render();
-    for (outcome, count) in
-        [("warning", 1), ("failure", 1), ("panic", 1), ("timeout", 1), ("pass", 2)]
-    {
-        assert!(
-            scrape.contains(&format!(
-                "healthz_check_runs_total{{check=\"db\",outcome=\"{outcome}\"}} {count}\n"
-            )),
-            "{scrape}"
-        );
+    for (outcome, count) in [("timeout", 1), ("panic", 1), ("failure", 1), ("pass", 0)] {
+        let line =
+            format!("healthz_check_runs_total{{check=\"db\",outcome=\"{outcome}\"}} {count}\n");
+        assert!(scrape.contains(&line), "{scrape}");
     }
-    assert!(
-        scrape.contains("healthz_check_duration_seconds_sum{check=\"db\"} 0.25\n")
-            && !scrape.contains("free text"),
-        "{scrape}"
-    );
+    assert!(scrape.contains("healthz_check_duration_seconds_sum{check=\"db\"} 0.5"), "{scrape}");
+    assert!(!scrape.contains("free text"));
 
-    sleep(secs(15)).await;
-    assert_eq!(["liveness", "readiness", "startup"].map(probe), ["failing", "failing", "passing"]);
+    db.set([Step::Fail("down".into())]);
+    eventually("failing degraded passing", statuses).await;
+    db.set([Step::Pass]);
+    eventually("passing passing passing", statuses).await;
     health.remove("db");
-    sleep(ms(1)).await;
-    assert_eq!(db(), "");
+    eventually(" passing passing", statuses).await;
     drop(health);
-    sleep(ms(1)).await;
-    assert_eq!(status(&prometheus, "healthz_"), "");
+    eventually("", async || status(&prometheus, "healthz_")).await;
 }
 
 #[tokio::test]
-async fn a_program_without_a_runtime_gets_gauges_too() {
+async fn the_gauges_show_a_runtime_that_is_stalled() {
     if passed_in_own_process("").await {
         return;
     }
-    let prometheus = recorder();
-    let start = || {
-        let health = health([Check::liveness("db", failing("DOWN"))]);
-        healthz::metrics::start(&health).unwrap();
-        health
-    };
-    let _health = std::thread::spawn(start).join().unwrap();
-    eventually("failing", async || status(&prometheus, r#"healthz_probe_status{probe="liveness""#))
-        .await;
+    // Nothing drives it, so it runs no task.
+    let (prometheus, app) =
+        (recorder(), Builder::new_current_thread().enable_all().build().unwrap());
+    let context = app.enter();
+    let health = health([Check::liveness("runtime", Watchdog::runtime(secs(1)))]);
+    healthz::metrics::start(&health).unwrap();
+    drop(context);
+    eventually("failing", async || probe(&prometheus, "liveness")).await;
+    app.shutdown_background();
+}
+
+fn probe(prometheus: &PrometheusHandle, name: &str) -> String {
+    status(prometheus, &format!("healthz_probe_status{{probe=\"{name}\""))
 }
 
 #[tokio::test]

@@ -113,7 +113,7 @@ impl Check {
     }
 
     /// The age at which a result becomes `STALE`. The default is a minute more than the TTL or
-    /// the interval.
+    /// the interval; keep it above those by more than a run takes.
     pub fn max_age(mut self, age: Duration) -> Self {
         self.options.max_age = Some(age);
         self

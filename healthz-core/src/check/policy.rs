@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use crate::clock::is_never;
 use crate::probe::Class;
 
 const DEFAULT_TTL: Duration = Duration::from_secs(1);
@@ -69,13 +70,22 @@ impl Options {
         if let Some(option) = zero {
             return Err(format!("`{option}` must be greater than zero"));
         }
-        match (self.max_age, every) {
-            (Some(max_age), Some(every)) if max_age < every && every != Duration::MAX => {
-                Err(format!(
-                    "`max_age` ({max_age:?}) is shorter than `every` ({every:?}), \
-                 so each result would go stale before the next run"
-                ))
-            }
+        let Some(max_age) = self.max_age.filter(|&age| !is_never(age)) else { return Ok(()) };
+        let longest_ttl = self.ttl.unwrap_or(DEFAULT_TTL).max(self.failure_ttl.unwrap_or_default());
+        let needs_continuity = first_true([
+            ("failure_threshold", self.failure_threshold > Some(1)),
+            ("success_threshold", self.success_threshold > Some(1)),
+            ("restart_after", self.restart_after.is_some_and(|after| !is_never(after))),
+        ]);
+        match (every, needs_continuity) {
+            (Some(every), _) if max_age <= every && !is_never(every) => Err(format!(
+                "`max_age` ({max_age:?}) must be longer than `every` ({every:?}), \
+                 or each result goes stale before the next has come"
+            )),
+            (None, Some(option)) if max_age <= longest_ttl => Err(format!(
+                "`max_age` ({max_age:?}) must be longer than the TTL ({longest_ttl:?}), \
+                 or each run comes after a gap and `{option}` has no effect"
+            )),
             _ => Ok(()),
         }
     }
@@ -122,7 +132,7 @@ impl Policy {
     pub(super) fn new(class: Class, options: Options) -> Result<Self, String> {
         options.validate()?;
         let restart_after = options.restart_after.unwrap_or(Duration::MAX);
-        if restart_after != Duration::MAX && class != Class::Readiness {
+        if !is_never(restart_after) && class != Class::Readiness {
             return Err(format!(
                 "`restart_after` is for readiness checks, and this is a {class} check"
             ));

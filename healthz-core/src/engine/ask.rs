@@ -154,12 +154,16 @@ impl Engine {
             snapshot.changes_at = snapshot.changes_at.min(look.verdict.changes_at);
             snapshot.due_at = snapshot.due_at.min(look.verdict.due_at);
             snapshot.is_awaited |= look.is_awaited && !only_for_restart;
-            if only_for_restart && !look.verdict.wants_restart {
+            let is_spared = only_for_restart && !look.verdict.wants_restart;
+            if is_spared && !is_single {
                 continue;
             }
             let mut check = look.report;
             let is_pending = check.failure().is_some_and(|failure| failure.kind() == Kind::Pending);
-            if (node.policy.optional && !is_single) || (is_pending && probe == Probe::Live) {
+            if is_spared
+                || (node.policy.optional && !is_single)
+                || (is_pending && probe == Probe::Live)
+            {
                 check.status = check.status.min(Status::Degraded);
             }
             checks.push(check);

@@ -9,7 +9,7 @@ use tokio::sync::Notify;
 use super::context::{Context, Event, wait_until};
 use super::journal::Journal;
 use crate::check::{Label, Policy, ValidCheck};
-use crate::clock::Moment;
+use crate::clock::{Moment, is_never};
 use crate::failure::{Failure, Kind};
 use crate::probe::{Class, Probe, Status};
 use crate::report::{CheckReport, LastRun};
@@ -76,7 +76,7 @@ impl Node {
 
     pub(crate) fn set_slack(&self, slack: Duration) {
         self.update(|state, _| {
-            state.slack = slack;
+            state.set_slack(slack);
             ((), None)
         });
     }
@@ -85,7 +85,7 @@ impl Node {
     pub(super) fn concerns(&self, probe: Probe) -> bool {
         match probe {
             Probe::Live => {
-                self.label.class == Class::Liveness || self.policy.restart_after != Duration::MAX
+                self.label.class == Class::Liveness || !is_never(self.policy.restart_after)
             }
             Probe::Ready => true,
             Probe::Startup => self.label.class == Class::Startup,

@@ -44,7 +44,7 @@ impl Expected {
             }
         };
         if Moment::now() < limit {
-            node.context.runtime.wait(limit, arrival).await;
+            limit.wait_for(arrival).await;
         }
     }
 

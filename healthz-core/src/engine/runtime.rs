@@ -1,15 +1,12 @@
 //! The runtime that runs happen on.
 
-use std::pin::pin;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
-use futures_util::future::select;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
-use crate::clock::Moment;
 use crate::failure::Failure;
 
 /// The runtime given to the builder, else the one current at `build`, else each caller's.
@@ -85,19 +82,5 @@ impl AppRuntime {
         if let Some(handle) = Handle::try_current().ok().or_else(|| self.handle.clone()) {
             handle.spawn(task);
         }
-    }
-
-    /// Waits for `event`, at most until `limit`. The timer is the caller's if it has one, since the
-    /// app's runtime may be stalled.
-    pub(crate) async fn wait(&self, limit: Moment, event: impl Future<Output = ()>) {
-        if limit == Moment::Never || Handle::try_current().is_ok() {
-            limit.limit(event).await;
-            return;
-        }
-        let (mut alarm, rung) = oneshot::channel::<()>();
-        self.spawn(async move {
-            limit.limit(alarm.closed()).await;
-        });
-        select(pin!(event), rung).await;
     }
 }

@@ -116,7 +116,7 @@ impl Watcher {
                 return Some(self.last.insert(snapshot.report).clone());
             }
             let outdated = context.outdated(self.question.probe, snapshot.version);
-            context.runtime.wait(snapshot.changes_at, outdated).await;
+            snapshot.changes_at.wait_for(outdated).await;
         }
     }
 }

@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use tokio::runtime::Handle;
-use tokio::sync::{Semaphore, oneshot};
+use tokio::sync::{Mutex, Semaphore, oneshot};
 
 use super::Source;
 use crate::failure::Failure;
@@ -13,6 +13,7 @@ use crate::failure::Failure;
 ///
 /// Each run gets a detached thread, so a hang stalls neither the runtime nor the exit of the
 /// process. While one hangs no other is started, and each run that falls due counts as `TIMEOUT`.
+/// Clones share that one thread.
 ///
 /// ```
 /// use healthz_core::{Check, blocking};
@@ -44,30 +45,26 @@ where
     }
 }
 
-/// Room for one detached thread. A hung `spawn_blocking` would keep the process from exiting.
-#[derive(Debug)]
-pub struct Detached(Arc<Semaphore>);
+/// Room for one detached thread, shared by its clones. A hung `spawn_blocking` would keep the
+/// process from exiting.
+#[derive(Clone, Debug)]
+pub struct Detached(Arc<Mutex<Arc<Semaphore>>>);
 
 impl Default for Detached {
     fn default() -> Self {
-        Self(Arc::new(Semaphore::new(1)))
-    }
-}
-
-/// A clone has room of its own, so that one check's run never times out another check.
-impl Clone for Detached {
-    fn clone(&self) -> Self {
-        Self::default()
+        Self(Arc::new(Mutex::new(Arc::new(Semaphore::new(1)))))
     }
 }
 
 impl Detached {
-    /// Runs `work` on a new thread, unless the last one has not returned.
+    /// Runs `work` on a new thread, unless one that was given up on has not returned.
     pub async fn run<T: Send + 'static>(
         &self,
         work: impl FnOnce() -> Result<T, Failure> + Send + 'static,
     ) -> Result<T, Failure> {
-        let Ok(room) = self.0.clone().try_acquire_owned() else {
+        // The run holds the turn, so checks that share a source queue. The thread holds the room.
+        let turn = self.0.lock().await;
+        let Ok(room) = turn.clone().try_acquire_owned() else {
             return Err(Failure::timeout().detail("an earlier run still blocks its thread"));
         };
         let (sender, receiver) = oneshot::channel();

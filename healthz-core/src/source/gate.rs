@@ -44,8 +44,8 @@ impl<C: Source, S: Source> Source for Gate<C, S> {
         }
     }
 
-    fn validate(&self) -> Result<(), String> {
-        self.condition.validate()?;
-        self.source.validate()
+    fn __validate(&self) -> Result<(), String> {
+        self.condition.__validate()?;
+        self.source.__validate()
     }
 }

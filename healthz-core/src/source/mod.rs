@@ -49,15 +49,16 @@ pub trait Source: Send + Sync + 'static {
     /// check's timeout.
     fn check(&self) -> impl Future<Output = Result<(), Failure>> + Send;
 
-    /// Names what is wrong with this source's own settings.
+    /// Names what is wrong with this source's own settings. Not public API, and named so that it
+    /// cannot clash with a method of the user's.
     #[doc(hidden)]
-    fn validate(&self) -> Result<(), String> {
+    fn __validate(&self) -> Result<(), String> {
         Ok(())
     }
 
     /// The state to read instead of running `check`.
     #[doc(hidden)]
-    fn as_handle(&self) -> Option<HandleRef> {
+    fn __handle(&self) -> Option<HandleRef> {
         None
     }
 }
@@ -93,8 +94,8 @@ pub(crate) enum AnySource {
 
 impl AnySource {
     pub(crate) fn new(source: impl Source) -> Result<Self, String> {
-        source.validate()?;
-        Ok(match source.as_handle() {
+        source.__validate()?;
+        Ok(match source.__handle() {
             Some(HandleRef(handle)) => Self::Handle(handle),
             None => Self::Run(Box::new(source)),
         })

@@ -27,7 +27,9 @@ pub(crate) struct State {
     /// Whether a task owns the runs: one in flight, or a background loop.
     has_task: bool,
     /// Extra life for each result, for a backend that waits for its turn.
-    pub(crate) slack: Duration,
+    slack: Duration,
+    /// What `slack` becomes with the next result.
+    next_slack: Duration,
 }
 
 /// The newest result.
@@ -166,6 +168,11 @@ impl State {
         Some(self.count(policy, outcome, run.started, now))
     }
 
+    /// A result never loses life: its backend's turn may still be as far off as it was.
+    pub(crate) fn set_slack(&mut self, slack: Duration) {
+        (self.slack, self.next_slack) = (self.slack.max(slack), slack);
+    }
+
     pub(crate) fn release_task(&mut self) {
         self.has_task = false;
     }
@@ -203,6 +210,7 @@ impl State {
         if unknown || failed == self.is_failing() || self.streak >= threshold {
             self.decide(policy, &outcome, ended);
         }
+        self.slack = self.next_slack;
         let took = ended.since(started);
         self.last =
             Some(Evidence { outcome: outcome.clone(), origin: Origin::Run { ended, took } });

@@ -132,11 +132,11 @@ async fn round_robin_moves_past_its_pick_and_stays_put_when_there_is_none() {
         .unwrap();
     flags.iter().for_each(Flag::pass);
     assert_eq!(picks(&cloud, 4), "abca");
-    flags.iter().for_each(|flag| flag.fail("down"));
+    flags.iter().for_each(|flag| flag.fail(Failure::new("DOWN")));
     assert_eq!(picks(&cloud, 2), "--");
     flags.iter().for_each(Flag::pass);
     assert_eq!(picks(&cloud, 1), "b");
-    flags[2].fail("down");
+    flags[2].fail(Failure::new("DOWN"));
     assert_eq!(picks(&cloud, 3), "aba");
 }
 
@@ -310,6 +310,25 @@ async fn in_rotation_a_verdict_lasts_one_full_cycle_and_no_longer() {
     assert_eq!(picks(&cloud, 3), "abc");
     sleep(secs(1)).await;
     assert_eq!(picks(&cloud, 1), "-");
+}
+
+#[tokio::test(start_paused = true)]
+async fn in_rotation_removing_backends_does_not_make_the_others_stale() {
+    let (builder, _) = three();
+    let cloud = started(builder.stop_at_first_success().every(secs(100))).await;
+    sleep(secs(250)).await;
+    cloud.remove("a");
+    cloud.remove("b");
+    assert_eq!(picks(&cloud, 1), "c");
+}
+
+#[tokio::test(start_paused = true)]
+async fn in_rotation_a_handle_takes_no_turn() {
+    let (handle, server) = (healthz_core::Alarm::new(), Dependency::up());
+    let builder = Backends::builder().backend("a", 'a', handle).backend("b", 'b', server.clone());
+    let _cloud = started(builder.stop_at_first_success()).await;
+    sleep(secs(41)).await;
+    assert_eq!(server.runs(), 5);
 }
 
 #[tokio::test(start_paused = true)]

@@ -77,7 +77,17 @@ fn senseless_options_are_named() {
         (named("db").success_threshold(0), "`success_threshold` must"),
         (
             named("db").every(secs(10)).max_age(secs(9)),
-            "`max_age` (9s) is shorter than `every` (10s)",
+            "`max_age` (9s) must be longer than `every` (10s)",
+        ),
+        (named("db").every(secs(9)).max_age(secs(9)), "longer than `every` (9s)"),
+        (
+            named("db").max_age(secs(1)).failure_threshold(2),
+            "TTL (1s), or each run comes after a gap and `failure_threshold`",
+        ),
+        (named("db").max_age(secs(1)).success_threshold(2), "`success_threshold` has no effect"),
+        (
+            named("db").max_age(secs(5)).failure_ttl(secs(5)).restart_after(secs(9)),
+            "`restart_after` has no effect",
         ),
         (Check::liveness("db", Flag::new()).restart_after(secs(1)), "this is a liveness check"),
         (Check::startup("db", Flag::new()).restart_after(secs(1)), "this is a startup check"),
@@ -99,7 +109,12 @@ fn senseless_options_are_named() {
         let message = error([check]);
         assert!(message.starts_with(r#"check "db": "#) && message.contains(cause), "{message}");
     }
-    assert!(Health::builder().check(named("db").every(secs(9)).max_age(secs(9))).build().is_ok());
+    assert!(
+        Health::builder()
+            .check(named("db").max_age(secs(1)).failure_threshold(1).success_threshold(1))
+            .build()
+            .is_ok()
+    );
     let error = Health::builder().deadline(ms(0)).build().unwrap_err();
     assert_eq!(format!("{error:?}"), "ConfigError(`deadline` must be greater than zero)");
     assert!(

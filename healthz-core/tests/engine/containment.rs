@@ -116,7 +116,9 @@ async fn while_a_blocking_check_hangs_no_other_thread_is_started() {
         let _ = released.lock().recv();
         Ok(())
     });
-    let health = health([Check::readiness("nfs", source).timeout(ms(300)).ttl(ms(0))]);
+    // A closure is cloned for each run, and the source with it.
+    let wrapped = move || async move { source.check().await };
+    let health = health([Check::readiness("nfs", wrapped).timeout(ms(300)).ttl(ms(0))]);
     for _ in 0..5 {
         assert_probe!(health, Ready, Failing, "nfs: TIMEOUT");
     }
@@ -125,6 +127,16 @@ async fn while_a_blocking_check_hangs_no_other_thread_is_started() {
     let mut changes = health.watch(Ready);
     let recovery = async { while !changes.next().await.unwrap().is_healthy() {} };
     tokio::time::timeout(secs(10), recovery).await.unwrap();
+}
+
+#[tokio::test]
+async fn checks_that_share_a_blocking_source_take_turns() {
+    let source = blocking(|| {
+        std::thread::sleep(ms(20));
+        Ok(())
+    });
+    let both = [Check::readiness("a", source.clone()), Check::readiness("b", source)];
+    assert_probe!(health(both), Ready, Passing, "");
 }
 
 #[derive(Debug)]

@@ -11,6 +11,7 @@ mod history;
 mod model;
 mod options;
 mod races;
+mod ready_made;
 mod runtimes;
 #[cfg(feature = "settings")]
 mod settings;

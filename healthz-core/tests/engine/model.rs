@@ -38,7 +38,7 @@ impl HeaderSource for Get<'_> {
     }
 }
 
-fn answer(responder: &Responder, path: &str, query: Option<&str>) -> Answer {
+pub(crate) fn answer(responder: &Responder, path: &str, query: Option<&str>) -> Answer {
     responder.answer(responder.route(path).unwrap(), &Get(query))
 }
 

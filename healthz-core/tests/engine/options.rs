@@ -131,6 +131,14 @@ async fn staleness_is_tolerated_from_when_it_began() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_background_check_is_at_fault_for_staleness_between_its_runs() {
+    let db = Dependency::up();
+    let health = health([db.db().every(NEVER).max_age(secs(10)).tolerate(secs(5))]);
+    sleep(secs(15)).await;
+    assert_probe!(health, Ready, Failing, "db: STALE");
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_optional_failure_degrades_and_a_failing_answer_leaves_it_out() {
     let health = health([Check::readiness("queue", Dependency::down()).optional()]);
     assert_probe!(health, Ready, Degraded, "queue: DOWN");

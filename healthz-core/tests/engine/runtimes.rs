@@ -120,6 +120,11 @@ fn on_a_stalled_runtime_timeouts_still_count_towards_the_threshold() {
         sleep(ms(1)).await;
         assert_probe!(health, Ready, Failing, "db: TIMEOUT");
     });
+    // The run that was waiting is long past its timeout, so the dependency is spared it.
+    app.block_on(async {
+        tokio::time::advance(secs(10)).await;
+        sleep(ms(1)).await;
+    });
     assert_eq!(db.runs(), 1);
 }
 
@@ -151,6 +156,13 @@ fn a_caller_without_tokio_gets_an_answer() {
         .check(Dependency::slow(NEVER).db())
         .runtime(app.handle().clone());
     assert_eq!(block_on(health.build().unwrap().report(Ready)).reason(), "db: PENDING");
+
+    let stalled = Builder::new_current_thread().enable_all().build().unwrap();
+    let health = Health::builder().check(Dependency::up().db()).runtime(stalled.handle().clone());
+    assert_eq!(
+        block_on(health.deadline(ms(50)).build().unwrap().report(Ready)).reason(),
+        "db: PENDING"
+    );
 }
 
 #[tokio::test(start_paused = true)]

@@ -73,7 +73,7 @@ impl Source for Observer {
         }
     }
 
-    fn validate(&self) -> Result<(), String> {
+    fn __validate(&self) -> Result<(), String> {
         if self.limit.is_zero() {
             return Err("the Lease observer's limit must be greater than zero".into());
         }

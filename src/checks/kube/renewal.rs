@@ -165,7 +165,7 @@ impl Source for LeaseRenewal {
         }
     }
 
-    fn validate(&self) -> Result<(), String> {
+    fn __validate(&self) -> Result<(), String> {
         if self.duration == Some(Duration::ZERO) {
             return Err("the Lease's `duration` must be greater than zero".into());
         }

@@ -28,8 +28,8 @@ impl Flag {
     }
 
     /// Makes it fail or, given a [`Failure::warning`], degrades it.
-    pub fn fail(&self, failure: impl Into<Failure>) {
-        self.0.set(Err(failure.into()));
+    pub fn fail(&self, failure: Failure) {
+        self.0.set(Err(failure));
     }
 }
 

@@ -74,8 +74,8 @@ impl Heartbeat {
     }
 
     /// Fails at once, until the next beat.
-    pub fn fail(&self, failure: impl Into<Failure>) {
-        let (pulse, failure) = (&*self.0, failure.into());
+    pub fn fail(&self, failure: Failure) {
+        let pulse = &*self.0;
         // If it is stale already, the checks must date the trouble from then.
         pulse.listeners.notify();
         {
@@ -100,7 +100,7 @@ impl Heartbeat {
 impl Source for Heartbeat {
     source_is_handle!();
 
-    fn validate(&self) -> Result<(), String> {
+    fn __validate(&self) -> Result<(), String> {
         if self.0.limit.is_zero() {
             return Err("the heartbeat's limit must be greater than zero".into());
         }

@@ -91,7 +91,7 @@ macro_rules! source_is_handle {
             $crate::source::handle::Handle::read(&*self.0, $crate::clock::Moment::now()).outcome
         }
 
-        fn as_handle(&self) -> Option<$crate::source::handle::HandleRef> {
+        fn __handle(&self) -> Option<$crate::source::handle::HandleRef> {
             Some($crate::source::handle::HandleRef(self.0.clone()))
         }
     };

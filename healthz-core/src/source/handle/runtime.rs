@@ -58,7 +58,7 @@ impl Watchdog {
 impl Source for Watchdog {
     source_is_handle!();
 
-    fn validate(&self) -> Result<(), String> {
+    fn __validate(&self) -> Result<(), String> {
         if self.0.limit.is_zero() {
             return Err("the watchdog's limit must be greater than zero".into());
         }
