@@ -27,6 +27,15 @@ impl Moment {
         Self::At(Instant::now())
     }
 
+    /// Whether it is still to come. For never, that takes no look at the clock.
+    #[inline]
+    pub(crate) fn is_ahead(self) -> bool {
+        match self {
+            Self::At(instant) => Instant::now() < instant,
+            Self::Never => true,
+        }
+    }
+
     /// Zero if `earlier` is not earlier.
     pub(crate) fn since(self, earlier: Self) -> Duration {
         match (self, earlier) {

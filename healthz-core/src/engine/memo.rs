@@ -24,12 +24,11 @@ impl<T> Default for Memo<T> {
 }
 
 impl<T: Clone> Memo<T> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn get(&self, context: &Context, probe: Probe) -> Option<T> {
         let made = self.0.load();
         let made = made.as_ref()?;
-        let holds = made.version == context.version(probe)
-            && (made.until == Moment::Never || Moment::now() < made.until);
+        let holds = made.version == context.version(probe) && made.until.is_ahead();
         holds.then(|| made.value.clone())
     }
 

@@ -43,7 +43,7 @@ impl Expected {
                 }
             }
         };
-        if Moment::now() < limit {
+        if limit.is_ahead() {
             limit.wait_for(arrival).await;
         }
     }
@@ -78,9 +78,9 @@ impl Node {
                     ((begun, state.awaited_run(&self.policy)), counted)
                 });
                 if let Some(run) = begun {
-                    self.context
-                        .runtime
-                        .spawn(RunTask { node: self.clone(), is_released: false }.drive(run));
+                    let task = RunTask { node: self.clone(), is_released: false };
+                    // Boxed at its first poll, so that thousands waiting in the queue are small.
+                    self.context.runtime.spawn(async move { Box::pin(task.drive(run)).await });
                 }
                 (self.patience(awaited?), Awaited::Run(awaited?))
             }
@@ -128,7 +128,7 @@ impl Node {
         let limit = run.started + self.policy.timeout;
         let attempt = async {
             match &self.source {
-                AnySource::Run(source) if Moment::now() < limit => limit.limit(source.run()).await,
+                AnySource::Run(source) if limit.is_ahead() => limit.limit(source.run()).await,
                 _ => None,
             }
         };

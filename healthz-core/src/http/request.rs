@@ -39,16 +39,20 @@ impl fmt::Debug for Headers<'_> {
 }
 
 /// Whether one `Accept` header names `application/health+json`, with a weight above zero.
+#[inline]
 pub(super) fn accepts_health_json(accept: &[u8]) -> bool {
-    accept.split(|&byte| byte == b',').any(|range| {
-        let mut parts = range.split(|&byte| byte == b';').map(<[u8]>::trim_ascii);
-        let is_refusal = |parameter: &[u8]| match parameter {
-            [b'q' | b'Q', b'=', b'0', rest @ ..] => {
-                rest.iter().all(|byte| matches!(byte, b'.' | b'0'))
-            }
-            _ => false,
-        };
-        parts.next().is_some_and(|name| name.eq_ignore_ascii_case(b"application/health+json"))
-            && !parts.any(is_refusal)
-    })
+    const HEALTH_JSON: &[u8] = b"application/health+json";
+    // Shorter than that name, as `*/*` is, it needs no parsing.
+    accept.len() >= HEALTH_JSON.len()
+        && accept.split(|&byte| byte == b',').any(|range| {
+            let mut parts = range.split(|&byte| byte == b';').map(<[u8]>::trim_ascii);
+            let is_refusal = |parameter: &[u8]| match parameter {
+                [b'q' | b'Q', b'=', b'0', rest @ ..] => {
+                    rest.iter().all(|byte| matches!(byte, b'.' | b'0'))
+                }
+                _ => false,
+            };
+            parts.next().is_some_and(|name| name.eq_ignore_ascii_case(HEALTH_JSON))
+                && !parts.any(is_refusal)
+        })
 }

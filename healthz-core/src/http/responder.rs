@@ -49,23 +49,30 @@ impl Responder {
     }
 
     /// Answers a request whose path gave `route`.
-    #[inline]
+    #[inline(always)]
     pub fn answer(&self, route: Route<'_>, request: &impl Request) -> Answer {
+        // What nearly every prober sends is spared the general path.
+        if route.name.is_none()
+            && request.method() == "GET"
+            && request.query().is_none()
+            && !request.accept().any(accepts_health_json)
+            && !self.0.endpoints.status_only
+            && let Some(response) = self.0.ready_made(route.root, Audience::Public)
+        {
+            return Answer::Now(response);
+        }
+        self.answer_any(route, request)
+    }
+
+    #[inline(never)]
+    fn answer_any(&self, route: Route<'_>, request: &impl Request) -> Answer {
         let Some(method) = Method::parse(request.method()) else {
             let response = Response::text(405, "method not allowed\n");
             return Answer::Now(Response { allow: true, ..response });
         };
-        let (query, accepts_health_json) =
-            (request.query(), request.accept().any(accepts_health_json));
-        // What nearly every prober sends is spared the general path.
-        let is_bare = route.name.is_none() && query.is_none() && !accepts_health_json;
-        if is_bare
-            && !self.0.endpoints.status_only
-            && let Some(response) = self.0.ready_made(route.root, Audience::Public)
-        {
-            return Answer::Now(method.adapt(response));
-        }
-        match self.0.interpret(route, query.unwrap_or(""), accepts_health_json, &Headers(request)) {
+        let (query, wants_json) =
+            (request.query().unwrap_or(""), request.accept().any(accepts_health_json));
+        match self.0.interpret(route, query, wants_json, &Headers(request)) {
             Ok((question, view)) => self.ask(question, view, method),
             Err(refusal) => Answer::Now(method.adapt(refusal)),
         }
@@ -102,7 +109,7 @@ impl Shared {
         &self.ready_made[root as usize][usize::from(audience == Audience::Stranger)]
     }
 
-    #[inline]
+    #[inline(always)]
     fn ready_made(&self, root: Root, audience: Audience) -> Option<Response> {
         self.memo(root, audience)
             .get(&self.endpoints.health.engine().context, self.endpoints.probe(root))

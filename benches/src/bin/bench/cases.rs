@@ -30,6 +30,7 @@ const HEADERS: [(&str, &str); 3] = [
     ("cache-control", "no-store"),
     ("x-content-type-options", "nosniff"),
 ];
+const ROOTS: [&str; 4] = ["/healthz", "/livez", "/readyz", "/startupz"];
 const BODY: &str = r#"{"health":"true","reason":""}"#;
 
 pub fn check(n: usize) -> Check {
@@ -83,9 +84,18 @@ pub async fn case(name: &str, checks: usize) -> Case {
             let service = constant(|| ());
             tower(app().layer(tower::layer::layer_fn(move |_| service.clone())), "/readyz")
         }
+        "constant Router::layer with a clock" => {
+            let service = constant(|| _ = black_box(Instant::now()));
+            tower(app().layer(tower::layer::layer_fn(move |_| service.clone())), "/readyz")
+        }
         "router()" => tower(healthz::axum::router(health(checks)).merge(app()), "/readyz"),
         "constant router" => {
-            tower(Router::new().route_service("/readyz", constant(|| ())).merge(app()), "/readyz")
+            let paths = ROOTS
+                .into_iter()
+                .flat_map(|root| ["", "/", "/{*name}"].map(|rest| format!("{root}{rest}")));
+            let routes = paths
+                .fold(Router::new(), |router, path| router.route_service(&path, constant(|| ())));
+            tower(routes.merge(app()), "/readyz")
         }
         "actix" => actix(healthz::actix::routes(health(checks))).await,
         "constant actix" => {
@@ -104,7 +114,10 @@ pub async fn case(name: &str, checks: usize) -> Case {
                 });
                 ready(Ok(request.into_response(response)))
             };
-            actix(web::service("/readyz").finish(answer)).await
+            actix(
+                ROOTS.map(|root| web::service(root).finish(answer)).into_iter().collect::<Vec<_>>(),
+            )
+            .await
         }
         "Heartbeat::beat" => {
             let beat = Heartbeat::new(Duration::from_secs(3600));

@@ -50,11 +50,14 @@ pub async fn app(name: &str, checks: usize) -> Option<(Router, &'static str)> {
             use health::Reporter;
             let check =
                 |name| health::check_future(name, || async { Ok::<_, std::fmt::Error>(()) });
-            let reporters: Arc<[_]> = names
-                .map(|name| health::PeriodicChecker::new(check(name), health::Config::default()))
-                .collect();
+            // Cached for as long as ours.
+            let check_interval = std::time::Duration::from_secs(3600);
+            let config =
+                || health::Config { check_interval, leeway: check_interval, ..Default::default() };
+            let reporters: Arc<[_]> =
+                names.map(|name| health::PeriodicChecker::new(check(name), config())).collect();
             reporters.iter().for_each(|reporter| drop(tokio::spawn(reporter.clone().run())));
-            tokio::task::yield_now().await;
+            tokio::time::sleep(std::time::Duration::from_millis(50)).await;
             let handler = async move || match reporters
                 .iter()
                 .all(|reporter| reporter.status() == Some(health::Status::Healthy))

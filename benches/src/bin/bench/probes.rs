@@ -22,11 +22,12 @@ const SIZED: [&str; 7] = [
     "?verbose",
     "?exclude=",
 ];
-const UNSIZED: [&str; 7] = [
+const UNSIZED: [&str; 8] = [
     "constant axum route",
     "bare service",
     "request for the app",
     "constant Router::layer",
+    "constant Router::layer with a clock",
     "constant router",
     "constant actix",
     "Heartbeat::beat",
@@ -172,6 +173,10 @@ pub fn report() {
         (
             "Router::layer, at its worst size, to its constant",
             worst("Router::layer", "constant Router::layer"),
+        ),
+        (
+            "that constant with a clock read, to itself without",
+            ratio(("constant Router::layer with a clock", 1), ("constant Router::layer", 1)),
         ),
         ("router(), at its worst size, to its constant", worst("router()", "constant router")),
         ("actix, at its worst size, to its constant", worst("actix", "constant actix")),
