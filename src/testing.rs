@@ -86,7 +86,8 @@ impl Source for Fake {
             Step::Pass => Ok(()),
             Step::Fail(failure) => Err(failure),
             Step::Hang => std::future::pending().await,
-            Step::Panic => panic!("the fake's script says to panic"),
+            // Past the panic hook, so that tests print nothing and wait for no backtrace.
+            Step::Panic => std::panic::resume_unwind(Box::new("the fake's script says to panic")),
         }
     }
 }

@@ -83,7 +83,6 @@ impl Registry {
     /// Gives the checks back, so that their sources are dropped outside the lock.
     pub(super) fn clear(&mut self) -> Vec<Arc<Node>> {
         self.groups.clear();
-        self.edition += 1;
         self.checks.drain(..).map(|(_, node)| node).collect()
     }
 }

@@ -323,6 +323,20 @@ async fn in_rotation_removing_backends_does_not_make_the_others_stale() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn in_rotation_no_cached_result_stands_in_for_a_write() {
+    let server = Dependency::up();
+    let _cloud = started(
+        Backends::builder()
+            .backend("a", 'a', server.clone())
+            .every(ms(100))
+            .stop_at_first_success(),
+    )
+    .await;
+    sleep(ms(410)).await;
+    assert_eq!(server.runs(), 5);
+}
+
+#[tokio::test(start_paused = true)]
 async fn in_rotation_a_handle_takes_no_turn() {
     let (handle, server) = (healthz_core::Alarm::new(), Dependency::up());
     let builder = Backends::builder().backend("a", 'a', handle).backend("b", 'b', server.clone());

@@ -87,6 +87,7 @@ async fn durations_read_as_people_write_them() {
         (" 2 s ", 2000),
         ("2 minutes", 120_000),
         ("0.5h", 1_800_000),
+        ("1000000000ns", 1000),
     ] {
         let settings = format!("deadline = 'Never'\ntimeout = '{text}'");
         let health = with(&settings, Dependency::slow(NEVER).db()).unwrap();
@@ -129,6 +130,11 @@ fn a_mistake_is_an_error_that_names_its_key() {
         ("ttl = '1m 30'", r#"{"ttl":"1m 30"}"#, "`ttl`: expected a duration"),
         ("ttl = '1M'", r#"{"ttl":"1M"}"#, "capital M"),
         ("ttl = '1 5s'", r#"{"ttl":"1 5s"}"#, r#"found "1 5s""#),
+        (
+            "ttl = '18446744073709551615s 1000ms'",
+            r#"{"ttl":"18446744073709551615s 500ms 500ms"}"#,
+            "expected a duration",
+        ),
         ("ttl = '1,5s'", r#"{"ttl":"1,5s"}"#, r#"found "1,5s""#),
         ("ttl = '-1s'", r#"{"ttl":"-1s"}"#, r#"found "-1s""#),
         ("ttl = 'off'", r#"{"ttl":"off"}"#, r#"found "off""#),

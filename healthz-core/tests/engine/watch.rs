@@ -2,6 +2,7 @@
 
 use futures_util::stream::FusedStream;
 use futures_util::{FutureExt, StreamExt};
+use healthz_core::internal::{Internals, Question};
 use healthz_core::{Alarm, Check, Failure, Flag, Heartbeat, Watch};
 use tokio::time::{Instant, timeout};
 
@@ -109,4 +110,21 @@ async fn it_ends_with_the_last_health() {
     assert!(watch.is_terminated() && watch.next().await.is_none());
     sleep(ms(1)).await;
     assert_eq!(live_tasks(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_unread_watch_keeps_no_task_alive_after_the_last_health() {
+    let _watch = health([Dependency::up().db()]).watch(Ready);
+    sleep(ms(1)).await;
+    assert_eq!(live_tasks(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_name_that_is_unknown_is_told_once_and_then_waited_for() {
+    let health = health([]);
+    let mut watch = Internals(&health).watch(Question::named("stores".into()));
+    assert!(watch.next().await.unwrap().is_none());
+    assert!(watch.next().now_or_never().is_none());
+    health.add(Dependency::down().db().group("stores")).unwrap();
+    assert_eq!(watch.next().await.unwrap().unwrap().reason(), "db: DOWN");
 }

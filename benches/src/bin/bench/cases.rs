@@ -123,6 +123,8 @@ pub async fn case(name: &str, checks: usize) -> Case {
             let beat = Heartbeat::new(Duration::from_secs(3600));
             let health = health(0);
             health.add(Check::liveness("loop", beat.clone())).unwrap();
+            // The fast path must come back after trouble.
+            beat.fail(healthz::Failure::new("DOWN"));
             Box::new(move |count| {
                 let (beat, _health) = (&beat, &health);
                 (0..count).for_each(|_| beat.beat());

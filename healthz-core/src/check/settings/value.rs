@@ -83,8 +83,7 @@ impl Value {
                 "{text:?} has a capital M; write \"m\" for minutes, \"ms\" for milliseconds"
             )
             .into())
-        } else if has_split_number(text) {
-            // The parser would join "1 5s" into 15 seconds.
+        } else if has_split_number(text) || is_absurd(text) {
             Err(self.unexpected(EXPECTED))
         } else {
             humantime::parse_duration(text).map_err(|_| self.unexpected(EXPECTED))
@@ -115,6 +114,12 @@ impl Value {
     }
 }
 
+/// The parser panics on a sum right at `Duration`'s limit. Within these bounds none comes near it.
+fn is_absurd(text: &str) -> bool {
+    text.len() > 64 || text.split(|c: char| !c.is_ascii_digit()).any(|digits| digits.len() > 10)
+}
+
+/// The parser would join "1 5s" into 15 seconds.
 fn has_split_number(text: &str) -> bool {
     let is_numeric = |c: char| c.is_ascii_digit() || c == '.';
     let words = text.split_whitespace();
