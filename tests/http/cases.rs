@@ -288,7 +288,9 @@ async fn assert_case(mount: &str, ask: &Ask, (request, status, body): &Case) {
         let allow = (*status == 405 || method == "OPTIONS").then_some("GET, HEAD, OPTIONS");
         let expected = [Some(content_type), Some("no-store"), Some("nosniff"), allow, None, None];
         assert_eq!(headers.map(|name| reply.header(name)), expected, "{method}, {context}");
-        if mount.contains("HTTP") && method != "OPTIONS" {
+        if (mount.contains("HTTP") && method != "OPTIONS")
+            || (mount == "tower" && sent.starts_with("HEAD"))
+        {
             assert_eq!(
                 reply.header("content-length"),
                 Some(&*body.len().to_string()),

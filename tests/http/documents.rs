@@ -30,6 +30,8 @@ fn mount(endpoints: Endpoints) -> Ask {
 async fn health_json_has_each_checks_reason_time_duration_and_history() {
     let (health, flag) = service();
     for (name, ask) in mounts::in_memory(&health.clone().into()).await {
+        // The ready-made response must not be given to those who ask for another format.
+        ask("GET /livez".into()).await;
         for request in [
             "GET /livez?verbose&format=health-json",
             "GET /livez\naccept: text/html\naccept: a/b, Application/Health+JSON;q=0.5",
@@ -81,6 +83,7 @@ async fn the_page_leads_with_the_verdict_and_the_failing_checks_and_keeps_text_a
     let mut rest = &*page.body;
     for next in [
         "✕</span>Unhealthy</h1>",
+        "db: &lt;i&gt;",
         "/readyz · 1 failing · 1 degraded · 2 passing",
         "<h2>db <small>readiness",
         "&lt;i&gt;&quot;R&amp;D&#39;s&quot;",
@@ -94,6 +97,7 @@ async fn the_page_leads_with_the_verdict_and_the_failing_checks_and_keeps_text_a
     ] {
         rest = rest.split_once(next).unwrap_or_else(|| panic!("no {next} in {rest}")).1;
     }
+    assert!(!page.body.contains("does not require it"));
     assert!(!page.body.contains("<script") && !page.body.contains("<i>"));
 
     for (wait, age) in [(90, "90.0 s ago"), (510, "10 min ago"), (10_200, "3 h ago")] {

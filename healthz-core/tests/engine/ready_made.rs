@@ -1,7 +1,7 @@
 //! The ready-made response: served when it holds, and never when it does not.
 
 use healthz_core::internal::{Answer, Responder};
-use healthz_core::{Check, Failure, Flag, Health};
+use healthz_core::{Check, Failure, Flag, Health, Heartbeat};
 
 use crate::model::{answer, get};
 use crate::support::*;
@@ -91,11 +91,8 @@ async fn a_warning_that_becomes_a_tolerated_failure_with_the_same_reason_ends_it
 
 #[tokio::test(start_paused = true)]
 async fn a_check_added_or_removed_during_a_wait_is_not_lost_in_it() {
-    for (change, first, next) in [("add", 200, 503), ("remove", 503, 503), ("swap", 200, 200)] {
+    for (change, first, next) in [("add", 200, 503), ("remove", 200, 200), ("swap", 200, 200)] {
         let slow = Dependency::slow(ms(500));
-        if change == "remove" {
-            slow.fail();
-        }
         let health = health([slow.db(), Check::readiness("old", Dependency::slow(ms(400)))]);
         let responder = mounted(&health);
         let meanwhile = async {
@@ -127,4 +124,23 @@ async fn a_probe_with_a_zero_ttl_does_not_wait_for_the_run_after_its_own() {
         }
     };
     assert_eq!(tokio::join!(biased; eager, timed(&health, Ready)).1, (Passing, ms(100)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn arming_a_heartbeat_ends_one_that_was_made_for_ever() {
+    let beat = Heartbeat::unarmed(secs(20));
+    let responder = mounted(&health([Check::liveness("loop", beat.clone())]));
+    assert_eq!(settled(&responder, "/livez").await, 200);
+    beat.arm();
+    sleep(secs(20)).await;
+    assert_eq!(get(&responder, "/livez", None).await.status, 503);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failure_that_is_only_worded_like_pending_ends_it() {
+    let flag = Flag::new();
+    let responder = mounted(&health([Check::liveness("flag", flag.clone())]));
+    assert_eq!(settled(&responder, "/livez").await, 200);
+    flag.fail(Failure::new("PENDING"));
+    assert_eq!(get(&responder, "/livez", None).await.status, 503);
 }
