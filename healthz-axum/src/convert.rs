@@ -35,17 +35,24 @@ impl<B> HeaderSource for Incoming<'_, B> {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn outgoing<B: From<Bytes>>(answer: internal::Response) -> Response<B> {
     let mut response = Response::new(B::from(answer.body));
     *response.status_mut() =
         StatusCode::from_u16(answer.status).unwrap_or(StatusCode::SERVICE_UNAVAILABLE);
     *response.headers_mut() = HEADERS[answer.content as usize].clone();
-    if answer.allow {
-        response.headers_mut().insert(ALLOW, HeaderValue::from_static(internal::Response::ALLOW));
-    }
-    if let Some(length) = answer.head_length {
-        response.headers_mut().insert(CONTENT_LENGTH, length.into());
+    if answer.allow || answer.head_length.is_some() {
+        add_rare_headers(response.headers_mut(), answer.allow, answer.head_length);
     }
     response
+}
+
+#[cold]
+fn add_rare_headers(headers: &mut HeaderMap, allow: bool, head_length: Option<usize>) {
+    if allow {
+        headers.insert(ALLOW, HeaderValue::from_static(internal::Response::ALLOW));
+    }
+    if let Some(length) = head_length {
+        headers.insert(CONTENT_LENGTH, length.into());
+    }
 }

@@ -49,13 +49,14 @@ pin_project! {
 }
 
 impl<S: Service<Request<ReqBody>> + Clone, ReqBody, ResBody> ResponseFuture<S, ReqBody, ResBody> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn ours(answer: Answer) -> Self {
-        let state = match answer {
-            Answer::Now(response) => State::ReadyMade { response: Some(response) },
-            Answer::Later(response) => State::Probing { response },
-        };
-        Self { state, body: PhantomData }
+        // Each arm makes its own `Self`, so that only its few bytes are written.
+        let body = PhantomData;
+        match answer {
+            Answer::Now(now) => Self { state: State::ReadyMade { response: Some(now) }, body },
+            Answer::Later(response) => Self { state: State::Probing { response }, body },
+        }
     }
 
     /// The app is asked for readiness only here, with a request in hand. Asked in `poll_ready`, a

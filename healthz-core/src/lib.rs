@@ -18,7 +18,7 @@
 //! # }
 //! ```
 
-// Each block uses only the blocks above it, and each module only those above it in its block.
+// In the order that data flows. A module uses only those in the blocks above its own.
 mod clock;
 
 mod text;

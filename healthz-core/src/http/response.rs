@@ -36,7 +36,7 @@ impl Content {
 }
 
 /// An answer on a health route.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq)]
 pub struct Response {
     /// 200, 4xx or 5xx.
     pub status: u16,
@@ -48,6 +48,14 @@ pub struct Response {
     pub head_length: Option<usize>,
     /// Empty for HEAD and OPTIONS.
     pub body: Bytes,
+}
+
+// By hand, since the derived one is not inlined into the adapters' fast path.
+impl Clone for Response {
+    #[inline(always)]
+    fn clone(&self) -> Self {
+        Self { body: self.body.clone(), ..*self }
+    }
 }
 
 impl Response {
