@@ -26,7 +26,8 @@ async fn status(app: Router, path: &str) -> u16 {
 
 #[tokio::test]
 async fn what_is_added_after_router_layer_takes_the_probe_and_the_other_ways_are_safe() {
-    let additions: [(fn(Router) -> Router, u16); 3] = [
+    type Add = fn(Router) -> Router;
+    let additions: [(Add, u16); 3] = [
         (|app| app.fallback(async || "index.html"), 200),
         (|app| app.route("/{*rest}", get(async || "index.html")), 200),
         (|app| app.merge(Router::new().route("/more", get(async || ""))), 404),

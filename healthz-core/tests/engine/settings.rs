@@ -4,8 +4,10 @@ use healthz_core::{Check, Flag, Health, Settings};
 
 use crate::support::*;
 
+type Parse = fn(&str) -> Result<Settings, String>;
+
 /// Every key, in the form that users store. These files must always open.
-const FILES: [(&str, fn(&str) -> Result<Settings, String>); 2] = [
+const FILES: [(&str, Parse); 2] = [
     (include_str!("settings/all_keys.toml"), toml),
     (include_str!("settings/all_keys.json"), json),
 ];
