@@ -93,6 +93,3 @@ pub mod testing;
 
 #[cfg(any(feature = "server", feature = "metrics", all(feature = "systemd", unix)))]
 mod thread;
-
-#[cfg(doctest)]
-mod manual;

@@ -1,0 +1,20 @@
+//! Compiles and runs the code in the README and the manual.
+
+macro_rules! pages {
+    ($($name:ident: $path:literal,)*) => {$(
+        #[cfg(doctest)]
+        #[doc = include_str!($path)]
+        mod $name {}
+    )*};
+}
+
+pages! {
+    readme: "../README.md",
+    checks: "../docs/checks.md",
+    frameworks: "../docs/frameworks.md",
+    http: "../docs/http.md",
+    operating: "../docs/operating.md",
+    patterns: "../docs/patterns.md",
+    ready_made: "../docs/ready-made.md",
+    settings: "../docs/settings.md",
+}
