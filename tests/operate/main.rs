@@ -1,7 +1,6 @@
 //! What operators and their tools see: gRPC, metrics and the status page.
 
 mod grpc;
-mod manual;
 mod metrics;
 mod page;
 #[path = "../support/mod.rs"]
