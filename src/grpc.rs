@@ -23,7 +23,6 @@
 use std::time::Duration;
 
 use futures_util::stream::{self, BoxStream, StreamExt};
-use healthz_core::internal::{Internals, Question};
 use tonic::{Request, Response};
 use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::health_server::{self, HealthServer};
@@ -54,7 +53,7 @@ impl health_server::Health for HealthService {
         &self,
         request: Request<HealthCheckRequest>,
     ) -> tonic::Result<Response<HealthCheckResponse>> {
-        match Internals(&self.0).status(&question(request)).await {
+        match question(request).ask(&self.0).await {
             None => Err(tonic::Status::not_found("no such check")),
             status => Ok(Response::new(answer(status))),
         }
@@ -68,8 +67,8 @@ impl health_server::Health for HealthService {
     ) -> tonic::Result<Response<Self::WatchStream>> {
         let (health, question) = (self.0.clone(), question(request));
         let linger = if health.is_draining() { LINGER } else { Duration::ZERO };
-        let until_drain = Internals(&health).watch(question.clone()).take_until(health.draining());
-        let at_drain = stream::once(async move { Internals(&health).status(&question).await });
+        let until_drain = question.watch(&health).take_until(health.draining());
+        let at_drain = stream::once(async move { question.ask(&health).await });
         let statuses =
             until_drain.map(|report| report.as_ref().map(Report::status)).chain(at_drain);
 
@@ -82,13 +81,34 @@ impl health_server::Health for HealthService {
     }
 }
 
+enum Question {
+    Probe(Probe),
+    Named(String),
+}
+
+impl Question {
+    async fn ask(&self, health: &Health) -> Option<Status> {
+        match self {
+            Self::Probe(probe) => Some(health.status(*probe).await),
+            Self::Named(name) => Some(health.report_named(name).await?.status()),
+        }
+    }
+
+    fn watch(&self, health: &Health) -> BoxStream<'static, Option<Report>> {
+        match self {
+            Self::Probe(probe) => health.watch(*probe).map(Some).boxed(),
+            Self::Named(name) => health.watch_named(name).boxed(),
+        }
+    }
+}
+
 fn question(request: Request<HealthCheckRequest>) -> Question {
     let name = request.into_inner().service;
     match name.as_str() {
-        "" | "readiness" => Question::probe(Probe::Ready),
-        "liveness" => Question::probe(Probe::Live),
-        "startup" => Question::probe(Probe::Startup),
-        _ => Question::named(name),
+        "" | "readiness" => Question::Probe(Probe::Ready),
+        "liveness" => Question::Probe(Probe::Live),
+        "startup" => Question::Probe(Probe::Startup),
+        _ => Question::Named(name),
     }
 }
 

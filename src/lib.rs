@@ -41,13 +41,7 @@
 //! | `html` | `Endpoints::html`, a status page |
 //! | `settings` | `Settings`, options from the app's own configuration |
 
-#[cfg(feature = "settings")]
-pub use healthz_core::Settings;
-pub use healthz_core::{
-    Alarm, Backends, BackendsBuilder, Change, Check, CheckReport, Class, ConfigError, Details,
-    Endpoints, Failure, Flag, Format, Headers, Health, HealthBuilder, Heartbeat, Probe, Report,
-    Source, Status, TaskWatchdog, Watch, Watchdog, blocking, gate,
-};
+pub use healthz_core::*;
 
 // Ways to be asked.
 #[cfg(feature = "actix")]
@@ -72,24 +66,12 @@ pub mod systemd;
 
 // Sources.
 mod checks;
-#[cfg(feature = "disk")]
-pub use checks::disk;
-#[cfg(feature = "dns")]
-pub use checks::dns;
-#[cfg(feature = "http")]
-pub use checks::http;
-#[cfg(feature = "kube")]
-pub use checks::kube;
-#[cfg(feature = "memory")]
-pub use checks::memory;
-#[cfg(feature = "redis")]
-pub use checks::redis;
-#[cfg(feature = "sqlx")]
-pub use checks::sqlx;
-#[cfg(feature = "tcp")]
-pub use checks::tcp;
+#[allow(unused_imports, reason = "each module in it has a feature")]
+pub use checks::*;
 #[cfg(feature = "testing")]
 pub mod testing;
 
+#[cfg(any(feature = "server", all(feature = "systemd", unix)))]
+mod text;
 #[cfg(any(feature = "server", feature = "metrics", all(feature = "systemd", unix)))]
 mod thread;

@@ -22,16 +22,14 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::sync::Arc;
 
 use futures_util::FutureExt;
 use futures_util::future::join3;
-use healthz_core::internal::{Event, Internals, Observer};
 use metrics::{
     Unit, counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram,
 };
 
-use crate::{Class, Failure, Health, Probe, Report, Status, Watch};
+use crate::{Class, Health, Probe, Report, RunReport, Status, Watch};
 
 const PROBE_STATUS: &str = "healthz_probe_status";
 const CHECK_STATUS: &str = "healthz_check_status";
@@ -55,7 +53,7 @@ pub fn start(health: &Health) -> io::Result<()> {
     describe_gauge!(CHECK_STATUS, "Whether the check has this status.");
     describe_counter!(RUNS, "Finished runs of the check, by outcome.");
     describe_histogram!(DURATION, Unit::Seconds, "How long runs of the check took.");
-    Internals(health).observe(Arc::new(Runs));
+    health.on_run(count);
 
     let health = health.clone();
     crate::thread::spawn("healthz-metrics", move || {
@@ -92,8 +90,7 @@ impl CheckGauges {
     fn set(&mut self, report: &Report) {
         let mut earlier = std::mem::take(&mut self.0);
         for check in report.checks() {
-            let (key, status) =
-                ((check.name().to_owned(), check.class()), Internals::own_status(check));
+            let (key, status) = ((check.name().to_owned(), check.class()), check.own_status());
             if earlier.remove(&key) != Some(status) {
                 set_check(&key, Some(status));
             }
@@ -120,26 +117,18 @@ fn set_check((check, class): &(String, Class), present: Option<Status>) {
     }
 }
 
-struct Runs;
-
-impl Observer for Runs {
-    fn observe(&self, check: &str, event: Event<'_>) {
-        let Event::Ran(result, took) = event else { return };
-        let outcome = match result
-            .as_ref()
-            .map_err(|failure| (failure.is_warning(), Failure::reason(failure)))
-        {
-            Ok(()) => "pass",
-            Err((true, _)) => "warning",
-            Err((_, "TIMEOUT")) => "timeout",
-            Err((_, "PANIC")) => "panic",
-            Err(_) => "failure",
-        };
-        // The others by zero: `rate` misses the first count of a series that was not there before.
-        for label in OUTCOMES {
-            counter!(RUNS, "check" => check.to_owned(), "outcome" => label)
-                .increment(u64::from(label == outcome));
-        }
-        histogram!(DURATION, "check" => check.to_owned()).record(took);
+fn count(run: &RunReport) {
+    let outcome = match run.failure().map(|failure| (failure.is_warning(), failure.reason())) {
+        None => "pass",
+        Some((true, _)) => "warning",
+        Some((_, "TIMEOUT")) => "timeout",
+        Some((_, "PANIC")) => "panic",
+        Some(_) => "failure",
+    };
+    // The others by zero: `rate` misses the first count of a series that was not there before.
+    for label in OUTCOMES {
+        counter!(RUNS, "check" => run.name().to_owned(), "outcome" => label)
+            .increment(u64::from(label == outcome));
     }
+    histogram!(DURATION, "check" => run.name().to_owned()).record(run.duration());
 }

@@ -40,9 +40,9 @@ mod unix {
     use std::time::Duration;
 
     use futures_util::future::{Either, OptionFuture, join, select};
-    use healthz_core::internal::OneLine;
     use sd_notify::NotifyState;
 
+    use crate::text::one_line;
     use crate::{Health, Probe, Status, Watch};
 
     /// Holds no `Health`, so it ends with the last one.
@@ -64,8 +64,8 @@ mod unix {
         while let Some(report) = ready.next().await {
             let status = match report.status() {
                 Status::Passing => "ready".to_owned(),
-                Status::Degraded => format!("degraded: {}", OneLine(&report.reason())),
-                _ => format!("not ready: {}", OneLine(&report.reason())),
+                Status::Degraded => format!("degraded: {}", one_line(&report.reason())),
+                _ => format!("not ready: {}", one_line(&report.reason())),
             };
             if report.is_healthy() && !has_been_ready {
                 has_been_ready = true;

@@ -2,58 +2,76 @@
 
 use std::ops::Add;
 use std::pin::pin;
-use std::sync::mpsc;
+use std::sync::{LazyLock, mpsc};
 use std::time::{Duration, SystemTime};
 
 use futures_util::future::select;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
+static EPOCH: LazyLock<Instant> = LazyLock::new(|| std::time::Instant::now().into());
+
 /// A century or more means never, which keeps every sum far from an `Instant`'s limit.
 pub(crate) fn is_never(duration: Duration) -> bool {
     duration.as_secs() >= 3_155_760_000
 }
 
-/// A point in time. `Never` is later than any other.
+/// A point in time, as nanoseconds from the first use of the clock: the engine adds and compares
+/// many for each probe, and an `Instant` is slow at both.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Moment {
-    At(Instant),
-    Never,
-}
+pub(crate) struct Moment(i64);
 
 impl Moment {
+    /// Later than any other.
+    pub(crate) const NEVER: Self = Self(i64::MAX);
+
     #[inline]
     pub(crate) fn now() -> Self {
-        Self::At(Instant::now())
+        let (epoch, now) = (*EPOCH, Instant::now());
+        match now.checked_duration_since(epoch) {
+            Some(later) => Self(0) + later,
+            // A clock that was paused before the epoch.
+            None => Self(-(Self(0) + (epoch - now)).0),
+        }
+    }
+
+    /// `None` for never.
+    pub(crate) fn instant(self) -> Option<Instant> {
+        let distance = Duration::from_nanos(self.0.unsigned_abs());
+        match self {
+            Self::NEVER => None,
+            Self(0..) => EPOCH.checked_add(distance),
+            _ => Some(EPOCH.checked_sub(distance).unwrap_or(*EPOCH)),
+        }
     }
 
     /// Whether it is still to come. For never, that takes no look at the clock.
     #[inline]
     pub(crate) fn is_ahead(self) -> bool {
-        match self {
-            Self::At(instant) => Instant::now() < instant,
-            Self::Never => true,
-        }
+        self == Self::NEVER || Self::now() < self
     }
 
     /// Zero if `earlier` is not earlier.
+    #[inline]
     pub(crate) fn since(self, earlier: Self) -> Duration {
-        match (self, earlier) {
-            (Self::At(this), Self::At(earlier)) => this.saturating_duration_since(earlier),
-            (Self::Never, Self::At(_)) => Duration::MAX,
-            (_, Self::Never) => Duration::ZERO,
+        match self {
+            _ if self <= earlier => Duration::ZERO,
+            Self::NEVER => Duration::MAX,
+            _ => Duration::from_nanos(self.0.abs_diff(earlier.0)),
         }
     }
 
     /// This moment if it is still to come, else never.
+    #[inline]
     pub(crate) fn if_after(self, now: Self) -> Self {
-        if self > now { self } else { Self::Never }
+        if self > now { self } else { Self::NEVER }
     }
 
-    /// What a calendar said at this past moment. For display only.
+    /// What a calendar says at this moment. For display only.
     pub(crate) fn wall_time(self, now: Self) -> SystemTime {
         let wall = SystemTime::now();
-        wall.checked_sub(now.since(self)).unwrap_or(wall)
+        let ahead = wall.checked_add(self.since(now));
+        ahead.and_then(|ahead| ahead.checked_sub(now.since(self))).unwrap_or(wall)
     }
 
     pub(crate) async fn sleep(self) {
@@ -62,16 +80,16 @@ impl Moment {
 
     /// Runs `future` until this moment, and gives `None` if it has not finished by then.
     pub(crate) async fn limit<F: Future>(self, future: F) -> Option<F::Output> {
-        match self {
-            Self::At(instant) => tokio::time::timeout_at(instant, future).await.ok(),
-            Self::Never => Some(future.await),
+        match self.instant() {
+            Some(instant) => tokio::time::timeout_at(instant, future).await.ok(),
+            None => Some(future.await),
         }
     }
 
     /// Waits for `event`, at most until this moment, on any executor. Outside tokio the timer is a
     /// thread, since the app's runtime may be the very thing that is stalled.
     pub(crate) async fn wait_for(self, event: impl Future<Output = ()>) {
-        if self == Self::Never || tokio::runtime::Handle::try_current().is_ok() {
+        if self == Self::NEVER || tokio::runtime::Handle::try_current().is_ok() {
             self.limit(event).await;
             return;
         }
@@ -87,12 +105,13 @@ impl Moment {
 impl Add<Duration> for Moment {
     type Output = Self;
 
+    #[inline]
     fn add(self, duration: Duration) -> Self {
-        match self {
-            Self::At(instant) if !is_never(duration) => {
-                instant.checked_add(duration).map_or(Self::Never, Self::At)
-            }
-            _ => Self::Never,
+        if is_never(duration) {
+            return Self::NEVER;
         }
+        // A century is a third of what fits.
+        let nanos = duration.as_secs() * 1_000_000_000 + u64::from(duration.subsec_nanos());
+        Self(self.0.saturating_add_unsigned(nanos))
     }
 }

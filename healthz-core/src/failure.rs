@@ -69,6 +69,13 @@ impl Failure {
         Self::new(reason).of_kind(Kind::Warning)
     }
 
+    /// "Not known yet", with the reason `PENDING`. It fails readiness, but it is no reason to
+    /// restart: `/livez` is only degraded, and [`restart_after`](crate::Check::restart_after) does
+    /// not count it.
+    pub fn pending() -> Self {
+        Self::new("PENDING").of_kind(Kind::Pending)
+    }
+
     /// Sets the private detail, cut at 2 KiB.
     #[must_use]
     pub fn detail(mut self, detail: impl Display) -> Self {
@@ -109,6 +116,11 @@ impl Failure {
         self.kind() == Kind::Warning
     }
 
+    /// Whether this says ["not known yet"](Self::pending).
+    pub fn is_pending(&self) -> bool {
+        self.kind() == Kind::Pending
+    }
+
     pub(crate) fn kind(&self) -> Kind {
         self.0.kind
     }
@@ -116,10 +128,6 @@ impl Failure {
     pub(crate) fn of_kind(mut self, kind: Kind) -> Self {
         Arc::make_mut(&mut self.0).kind = kind;
         self
-    }
-
-    pub(crate) fn pending() -> Self {
-        Self::new("PENDING").of_kind(Kind::Pending)
     }
 
     pub(crate) fn stale() -> Self {

@@ -20,16 +20,20 @@
 
 // In the order that data flows. A module uses only those in the blocks above its own.
 mod clock;
-
+mod log;
+mod signal;
 mod text;
 
+mod error;
 mod failure;
+mod measure;
 mod probe;
 
 mod source;
 
 mod check;
 
+mod lifecycle;
 mod state;
 
 mod report;
@@ -41,24 +45,26 @@ mod health;
 
 mod http;
 
+pub mod adapter;
+
 pub use backends::{Backends, BackendsBuilder};
+pub use check::Check;
 #[cfg(feature = "settings")]
 pub use check::Settings;
-pub use check::{Check, ConfigError};
 pub use engine::Watch;
+pub use error::ConfigError;
 pub use failure::Failure;
 pub use health::{Health, HealthBuilder};
 pub use http::{Details, Endpoints, Format, Headers};
+pub use measure::{Measurement, Unit, measure};
 pub use probe::{Class, Probe, Status};
-pub use report::{Change, CheckReport, Report};
-pub use source::{Alarm, Flag, Heartbeat, Source, TaskWatchdog, Watchdog, blocking, gate};
+pub use report::{Change, CheckReport, Report, RunReport};
+pub use source::{
+    Alarm, DetachedThread, Flag, Heartbeat, Source, TaskWatchdog, Watchdog, blocking, gate,
+};
 
 /// What the other `healthz` crates need. Not public API: it may change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::engine::{Event, Observer, Question};
-    pub use crate::health::Internals;
     pub use crate::http::{Answer, Content, HeaderSource, Request, Responder, Response, Route};
-    pub use crate::source::Detached;
-    pub use crate::text::OneLine;
 }

@@ -12,7 +12,7 @@ pub(crate) fn cut(text: impl Display, limit: usize) -> String {
     impl Write for Bounded {
         fn write_str(&mut self, part: &str) -> fmt::Result {
             let room = self.1 - self.0.len();
-            self.0.push_str(&part[..part.floor_char_boundary(room)]);
+            self.0.push_str(within(part, room));
             if part.len() > room { Err(fmt::Error) } else { Ok(()) }
         }
     }
@@ -21,15 +21,19 @@ pub(crate) fn cut(text: impl Display, limit: usize) -> String {
     let whole = write!(out, "{text}").is_ok();
     let mut text = out.0;
     if !whole {
-        text.truncate(text.floor_char_boundary(limit - CUT_MARK.len()));
+        text.truncate(within(&text, limit - CUT_MARK.len()).len());
         text.push_str(CUT_MARK);
     }
     text
 }
 
+/// The whole characters among the first `limit` bytes.
+fn within(text: &str, limit: usize) -> &str {
+    (0..=limit.min(text.len())).rev().find_map(|end| text.get(..end)).unwrap_or_default()
+}
+
 /// Shows text with a space for each character that could end a line or steer a terminal.
-#[derive(Debug)]
-pub struct OneLine<'a>(pub &'a str);
+pub(crate) struct OneLine<'a>(pub(crate) &'a str);
 
 impl Display for OneLine<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -11,10 +11,8 @@
 
 use std::path::PathBuf;
 
-use healthz_core::internal::Detached;
-
 use super::reason::io_failure;
-use crate::{Failure, Source};
+use crate::{ConfigError, DetachedThread, Failure, Source};
 
 /// A source that fails as `NOSPACE` while the file system of `path` has fewer than `min_bytes`
 /// available to an unprivileged process.
@@ -23,7 +21,7 @@ pub fn free_space(path: impl Into<PathBuf>, min_bytes: u64) -> FreeSpace {
         path: path.into(),
         min_bytes,
         warning_bytes: min_bytes,
-        thread: Detached::default(),
+        thread: DetachedThread::new(),
     }
 }
 
@@ -35,7 +33,7 @@ pub struct FreeSpace {
     min_bytes: u64,
     warning_bytes: u64,
     /// A network file system can hang.
-    thread: Detached,
+    thread: DetachedThread,
 }
 
 impl FreeSpace {
@@ -58,12 +56,12 @@ impl Source for FreeSpace {
         Err(failure.detail(format_args!("{free} bytes available at {}", self.path.display())))
     }
 
-    fn __validate(&self) -> Result<(), String> {
+    fn validate_source(&self) -> Result<(), ConfigError> {
         let Self { warning_bytes, min_bytes, .. } = self;
         if warning_bytes < min_bytes {
-            return Err(format!(
+            return Err(ConfigError::new(format!(
                 "`warn_below` ({warning_bytes}) is under the minimum ({min_bytes}), so it would never warn"
-            ));
+            )));
         }
         Ok(())
     }

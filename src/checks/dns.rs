@@ -8,21 +8,19 @@
 //! # }
 //! ```
 
-use healthz_core::internal::Detached;
-
 use super::reason::resolve;
-use crate::{Failure, Source};
+use crate::{ConfigError, DetachedThread, Failure, Source};
 
 /// A source that passes while the system's resolver finds an address for `host`, and otherwise
 /// fails as `UNRESOLVED`. A cache in the resolver can answer for a name server that is down.
 pub fn lookup(host: impl Into<String>) -> impl Source + Clone {
-    Lookup { host: host.into(), thread: Detached::default() }
+    Lookup { host: host.into(), thread: DetachedThread::new() }
 }
 
 #[derive(Clone)]
 struct Lookup {
     host: String,
-    thread: Detached,
+    thread: DetachedThread,
 }
 
 impl Source for Lookup {
@@ -31,10 +29,12 @@ impl Source for Lookup {
         self.thread.run(move || resolve((host, 0)).map(drop)).await
     }
 
-    fn __validate(&self) -> Result<(), String> {
+    fn validate_source(&self) -> Result<(), ConfigError> {
         let has_port = self.host.contains(':') && self.host.parse::<std::net::Ipv6Addr>().is_err();
         if self.host.is_empty() || has_port {
-            return Err("a DNS lookup needs a bare host name, with no scheme and no port".into());
+            return Err(ConfigError::new(
+                "a DNS lookup needs a bare host name, with no scheme and no port",
+            ));
         }
         Ok(())
     }

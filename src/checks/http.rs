@@ -16,7 +16,7 @@ use reqwest::redirect::Policy;
 use reqwest::{Client, ClientBuilder, Response, Url};
 
 use super::reason::{self, DISCONNECTED, ERROR, TIMEOUT, UNREACHABLE, status_failure};
-use crate::{Failure, Source};
+use crate::{ConfigError, Failure, Source};
 
 const BODY_LIMIT: usize = 64 * 1024;
 
@@ -117,13 +117,13 @@ impl Source for Get {
         body.map(drop).map_err(failure)
     }
 
-    fn __validate(&self) -> Result<(), String> {
-        self.url()?;
+    fn validate_source(&self) -> Result<(), ConfigError> {
+        self.url().map_err(ConfigError::new)?;
         match &self.statuses {
             Some(all)
                 if all.is_empty() || all.iter().any(|status| !(100..600).contains(status)) =>
             {
-                Err(format!("`expect_status` needs HTTP statuses, not {all:?}"))
+                Err(ConfigError::new(format!("`expect_status` needs HTTP statuses, not {all:?}")))
             }
             _ => Ok(()),
         }

@@ -11,10 +11,8 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use healthz_core::internal::Detached;
-
 use super::reason::{EXHAUSTED, io_failure};
-use crate::{Failure, Source};
+use crate::{ConfigError, DetachedThread, Failure, Source};
 
 /// A source that fails as `EXHAUSTED` once the working set has reached `percent` of the limit.
 ///
@@ -22,7 +20,7 @@ use crate::{Failure, Source};
 /// cgroups count too, and the fullest decides. With no limit it passes. Where there are no cgroups
 /// it is degraded, as `NO_CGROUP`.
 pub fn usage_below(percent: u8) -> MemoryUsage {
-    MemoryUsage { percent, warning_percent: percent, cgroup: None, thread: Detached::default() }
+    MemoryUsage { percent, warning_percent: percent, cgroup: None, thread: DetachedThread::new() }
 }
 
 /// The source that [`usage_below`] gives.
@@ -32,7 +30,7 @@ pub struct MemoryUsage {
     percent: u8,
     warning_percent: u8,
     cgroup: Option<PathBuf>,
-    thread: Detached,
+    thread: DetachedThread,
 }
 
 impl MemoryUsage {
@@ -66,12 +64,16 @@ impl Source for MemoryUsage {
         Err(failure.detail(format_args!("{used} of {limit} bytes in use")))
     }
 
-    fn __validate(&self) -> Result<(), String> {
+    fn validate_source(&self) -> Result<(), ConfigError> {
         let Self { percent, warning_percent, .. } = *self;
         if !(1..=100).contains(&percent) {
-            Err(format!("the memory limit must be 1 to 100 percent, not {percent}"))
+            Err(ConfigError::new(format!(
+                "the memory limit must be 1 to 100 percent, not {percent}"
+            )))
         } else if !(1..=percent).contains(&warning_percent) {
-            Err(format!("`warn_above` must be 1 to {percent} percent, not {warning_percent}"))
+            Err(ConfigError::new(format!(
+                "`warn_above` must be 1 to {percent} percent, not {warning_percent}"
+            )))
         } else {
             Ok(())
         }

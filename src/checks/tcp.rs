@@ -15,11 +15,10 @@
 //! ```
 
 use futures_util::future::select_ok;
-use healthz_core::internal::Detached;
 use tokio::net::TcpStream;
 
 use super::reason::{io_failure, resolve};
-use crate::{Failure, Source};
+use crate::{ConfigError, DetachedThread, Failure, Source};
 
 /// A source that connects to `address`, given as `host:port`, and hangs up.
 ///
@@ -27,13 +26,13 @@ use crate::{Failure, Source};
 /// `UNREACHABLE`, `UNRESOLVED`, `EXHAUSTED` and `TIMEOUT`. The kernel accepts connections for a
 /// frozen process too, so prefer a check that speaks the server's protocol.
 pub fn connect(address: impl ToString) -> impl Source + Clone {
-    Connect { address: address.to_string(), resolver: Detached::default() }
+    Connect { address: address.to_string(), resolver: DetachedThread::new() }
 }
 
 #[derive(Clone)]
 struct Connect {
     address: String,
-    resolver: Detached,
+    resolver: DetachedThread,
 }
 
 impl Source for Connect {
@@ -50,14 +49,14 @@ impl Source for Connect {
         select_ok(attempts).await.map(drop).map_err(io_failure)
     }
 
-    fn __validate(&self) -> Result<(), String> {
+    fn validate_source(&self) -> Result<(), ConfigError> {
         match self.address.rsplit_once(':') {
             Some((host, port))
                 if !host.is_empty() && !host.contains('/') && port.parse::<u16>().is_ok() =>
             {
                 Ok(())
             }
-            _ => Err("a TCP address must be `host:port`, with no scheme".into()),
+            _ => Err(ConfigError::new("a TCP address must be `host:port`, with no scheme")),
         }
     }
 }

@@ -7,7 +7,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::sync::mpsc;
 use std::time::Duration;
 
-use healthz_core::internal::OneLine;
+use crate::text::one_line;
 use http::header::HOST;
 use http::{Request, StatusCode};
 use http_body_util::{BodyExt, Limited};
@@ -70,7 +70,7 @@ fn exit(is_healthy: bool, reason: &str) -> ! {
     let separator = if reason.is_empty() { "" } else { ": " };
     // Not `println`, whose panic on a closed pipe would change the exit code.
     let mut stdout = std::io::stdout().lock();
-    let _ = writeln!(stdout, "{verdict}{separator}{}", OneLine(reason));
+    let _ = writeln!(stdout, "{verdict}{separator}{}", one_line(reason));
     std::process::exit(i32::from(!is_healthy))
 }
 

@@ -10,11 +10,12 @@ use tokio::runtime::Handle;
 use super::pool::{Hook, Pool};
 use super::quorum::Quorum;
 use super::{Backends, rotation};
-use crate::check::{Check, ConfigError, DEFAULT_DEADLINE, Options, STALE_GRACE};
+use crate::check::{Check, DEFAULT_DEADLINE, Options, STALE_GRACE};
 use crate::engine::Context;
+use crate::error::ConfigError;
 use crate::failure::Failure;
+use crate::signal::Signal;
 use crate::source::Source;
-use crate::source::handle::Listeners;
 
 /// Declares [`Backends`]. Its timings and thresholds apply to each backend, and skip those whose
 /// source is a handle.
@@ -152,7 +153,7 @@ impl<T: Send + Sync + 'static> BackendsBuilder<T> {
             by_priority: self.by_priority,
             rotation: self.rotates.then_some(self.every),
             on_failure: self.on_failure,
-            listeners: Listeners::default(),
+            changed: Signal::default(),
         });
         pool.context.add_observer(Arc::new(Arc::downgrade(&pool)));
         let nodes = self.backends.into_iter().map(|(check, value)| pool.insert(check, value));

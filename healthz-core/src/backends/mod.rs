@@ -10,8 +10,9 @@ use std::sync::Arc;
 
 pub use self::builder::BackendsBuilder;
 use self::pool::Pool;
-use crate::check::{Check, ConfigError};
+use crate::check::Check;
 use crate::clock::Moment;
+use crate::error::ConfigError;
 use crate::failure::hard_failure;
 use crate::report::Report;
 use crate::source::Source;

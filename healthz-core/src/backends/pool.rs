@@ -9,11 +9,13 @@ use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 
 use super::quorum::Quorum;
-use crate::check::{Check, ConfigError, Options};
+use crate::check::{Check, Options};
 use crate::clock::Moment;
 use crate::engine::{Context, Event, Expected, Node, Observer};
-use crate::failure::{Failure, Kind, hard_failure};
-use crate::source::handle::{Handle, Listeners, Reading};
+use crate::error::ConfigError;
+use crate::failure::{Failure, Kind};
+use crate::signal::Signal;
+use crate::source::handle::{Handle, Reading};
 
 pub(super) type Hook<T> = Box<dyn Fn(&str, &T, &Failure) + Send + Sync>;
 
@@ -26,7 +28,7 @@ pub(super) struct Pool<T> {
     /// The interval, if backends are probed in rotation.
     pub(super) rotation: Option<Duration>,
     pub(super) on_failure: Option<Hook<T>>,
-    pub(super) listeners: Listeners,
+    pub(super) changed: Signal,
 }
 
 pub(super) struct Members<T> {
@@ -121,7 +123,7 @@ impl<T> Pool<T> {
             let others = u32::try_from(nodes.len().saturating_sub(1)).unwrap_or(u32::MAX);
             nodes.iter().for_each(|node| node.set_slack(interval.saturating_mul(others)));
         }
-        self.listeners.notify();
+        self.changed.raise();
     }
 }
 
@@ -136,13 +138,13 @@ impl<T: Send + Sync + 'static> Handle for Pool<T> {
     fn read(&self, _now: Moment) -> Reading {
         let looks: Vec<_> =
             self.members.lock().list.iter().map(|member| member.node.peek()).collect();
-        let until = looks.iter().map(|look| look.verdict.changes_at).min().unwrap_or(Moment::Never);
+        let until = looks.iter().map(|look| look.verdict.changes_at).min().unwrap_or(Moment::NEVER);
         let backends: Vec<_> = looks.into_iter().map(|look| look.report).collect();
         Reading { outcome: self.quorum.judge(&backends), since: None, until }
     }
 
-    fn listeners(&self) -> &Listeners {
-        &self.listeners
+    fn changed(&self) -> &Signal {
+        &self.changed
     }
 
     fn first_evidence(&self) -> Option<BoxFuture<'static, ()>> {
@@ -161,17 +163,18 @@ impl<T: Send + Sync> Observer for Weak<Pool<T>> {
     fn observe(&self, name: &str, event: Event<'_>) {
         let Some(pool) = self.upgrade() else { return };
         let failure = match event {
-            Event::Touched => return pool.listeners.notify(),
-            Event::Ran(outcome, _) => hard_failure(outcome),
+            Event::Touched => return pool.changed.raise(),
+            Event::Ran(run) => run.failure().filter(|failure| !failure.is_warning()),
             Event::HandleFailed(failure) => {
                 Some(failure).filter(|failure| failure.kind() != Kind::Pending)
             }
         };
         if let (Some(failure), Some(hook), Some(member)) =
             (failure, &pool.on_failure, pool.member(name))
-            && catch_unwind(AssertUnwindSafe(|| hook(name, &member.value, failure))).is_err()
         {
-            tracing::error!(target: "healthz", backend = %name, "the `on_failure` hook panicked");
+            if catch_unwind(AssertUnwindSafe(|| hook(name, &member.value, failure))).is_err() {
+                tracing::error!(target: "healthz", backend = %name, "the `on_failure` hook panicked");
+            }
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The declaration of a check, and what makes one valid.
 
-mod error;
 mod name;
+mod overrides;
 mod policy;
 #[cfg(feature = "settings")]
 mod settings;
@@ -10,13 +10,14 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-pub use self::error::ConfigError;
 pub(crate) use self::name::SHUTDOWN;
+pub(crate) use self::overrides::Overrides;
 pub(crate) use self::policy::{
-    DEFAULT_DEADLINE, Lifetime, Options, Overrides, Policy, STALE_GRACE, shortest_wait,
+    DEFAULT_DEADLINE, Lifetime, Options, Policy, STALE_GRACE, shortest_wait,
 };
 #[cfg(feature = "settings")]
 pub use self::settings::Settings;
+use crate::error::ConfigError;
 use crate::failure::Failure;
 use crate::probe::Class;
 use crate::source::{AnySource, Runnable, Source};
@@ -31,7 +32,7 @@ use crate::source::{AnySource, Runnable, Source};
 #[must_use = "a check does nothing until it is given to a `Health`"]
 pub struct Check {
     label: Label,
-    source: Result<AnySource, String>,
+    source: Result<AnySource, ConfigError>,
     options: Options,
     verdict: VerdictSlot,
 }
@@ -43,6 +44,7 @@ pub(crate) struct Label {
     pub(crate) class: Class,
     pub(crate) groups: Vec<Arc<str>>,
     pub(crate) description: Option<String>,
+    pub(crate) is_enabled: bool,
 }
 
 /// Filled by the engine with a source that reads the running check.
@@ -77,7 +79,13 @@ impl Check {
 
     fn new(name: String, class: Class, source: impl Source) -> Self {
         Self {
-            label: Label { name: name.into(), class, groups: Vec::new(), description: None },
+            label: Label {
+                name: name.into(),
+                class,
+                groups: Vec::new(),
+                description: None,
+                is_enabled: true,
+            },
             source: AnySource::new(source),
             options: Options::default(),
             verdict: VerdictSlot::default(),
@@ -155,6 +163,13 @@ impl Check {
         self
     }
 
+    /// With `false`, switches it off: it never runs, counts as passing, and shows as off. Its name
+    /// and its routes stay. An operator can do the same with `enabled = false` in the settings.
+    pub fn enabled(mut self, enabled: bool) -> Self {
+        self.options.enabled = Some(enabled);
+        self
+    }
+
     /// Puts it in a group, which has its own route and can be excluded as one. Call it again for
     /// another group.
     pub fn group(mut self, name: impl Into<String>) -> Self {
@@ -194,13 +209,18 @@ impl Check {
         overrides: Options,
         defaults: Options,
     ) -> Result<ValidCheck, String> {
-        let Self { label, source, options, verdict } = self;
+        let Self { mut label, source, options, verdict } = self;
         name::validate(&label.name)?;
         for group in &label.groups {
             name::validate(group).map_err(|cause| format!("group {group:?}: {cause}"))?;
         }
-        let source = source?;
         let options = overrides.or(options);
+        label.is_enabled = options.enabled != Some(false);
+        let source = match source {
+            // A bad address, say, is a reason to switch a check off.
+            Err(_) if !label.is_enabled => AnySource::Run(Box::new(|| async { Ok(()) })),
+            source => source.map_err(|error| error.to_string())?,
+        };
         let options = match (&source, options.needs_a_run()) {
             (AnySource::Run(_), _) => options.or(defaults),
             (AnySource::Handle(_), None) => options,
@@ -208,7 +228,9 @@ impl Check {
                 return Err(format!("`{option}` does not apply to a handle, which has no runs"));
             }
         };
-        Ok(ValidCheck { policy: Policy::new(label.class, options)?, label, source, verdict })
+        let policy = Policy::new(label.class, options)?;
+        let source = if label.is_enabled { source } else { AnySource::off() };
+        Ok(ValidCheck { policy, label, source, verdict })
     }
 }
 

@@ -1,6 +1,5 @@
 //! Options as they were given, and the policy that they resolve to.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::clock::is_never;
@@ -26,6 +25,7 @@ pub(crate) struct Options {
     pub(crate) tolerate: Option<Duration>,
     pub(crate) restart_after: Option<Duration>,
     pub(crate) optional: Option<bool>,
+    pub(crate) enabled: Option<bool>,
 }
 
 impl Options {
@@ -42,6 +42,7 @@ impl Options {
             tolerate: self.tolerate.or(fallback.tolerate),
             restart_after: self.restart_after.or(fallback.restart_after),
             optional: self.optional.or(fallback.optional),
+            enabled: self.enabled.or(fallback.enabled),
         }
     }
 
@@ -93,14 +94,6 @@ impl Options {
 
 fn first_true<const N: usize>(options: [(&'static str, bool); N]) -> Option<&'static str> {
     options.into_iter().find_map(|(name, is_true)| is_true.then_some(name))
-}
-
-/// What an operator has set, to win over the code.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Overrides {
-    pub(crate) deadline: Option<Duration>,
-    pub(crate) defaults: Options,
-    pub(crate) checks: BTreeMap<String, Options>,
 }
 
 /// How long one result lasts.

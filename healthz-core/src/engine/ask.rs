@@ -13,7 +13,7 @@ use crate::report::{CheckReport, Exclusion, Report};
 
 /// What a probe asks.
 #[derive(Clone, Debug)]
-pub struct Question {
+pub(crate) struct Question {
     pub(crate) probe: Probe,
     /// Only this check or group.
     pub(crate) name: Option<String>,
@@ -22,12 +22,12 @@ pub struct Question {
 
 impl Question {
     /// About every check that `probe` asks.
-    pub fn probe(probe: Probe) -> Self {
+    pub(crate) fn probe(probe: Probe) -> Self {
         Self { probe, name: None, exclude: BTreeSet::new() }
     }
 
     /// About one check or group, of any class.
-    pub fn named(name: String) -> Self {
+    pub(crate) fn named(name: String) -> Self {
         Self { name: Some(name), ..Self::probe(Probe::Ready) }
     }
 }
@@ -65,6 +65,15 @@ struct Selection {
 impl Engine {
     pub(crate) async fn ask(&self, question: &Question) -> Snapshot {
         self.ask_with(question, Patience::ForFresh).await
+    }
+
+    /// The report as it stands. It starts no run and waits for none.
+    #[allow(dead_code, reason = "only the page uses it")]
+    pub(crate) fn glance(&self, probe: Probe) -> Report {
+        let question = Question::probe(probe);
+        self.read(&question, self.select(&question))
+            .report
+            .unwrap_or_else(|| Report::of(Vec::new()))
     }
 
     pub(super) async fn ask_with(&self, question: &Question, patience: Patience) -> Snapshot {
@@ -129,12 +138,12 @@ impl Engine {
         // A check added during the wait is left to the next probe; a removed one is left out.
         let mut removed = Vec::new();
         if registry.edition() != edition {
-            removed.extend(nodes.extract_if(.., |(node, _)| !registry.contains(node)));
+            (nodes, removed) = nodes.into_iter().partition(|(node, _)| registry.contains(node));
             version = version_at_selection;
         }
         drop((registry, removed));
 
-        let (changes_at, due_at) = (Moment::Never, Moment::Never);
+        let (changes_at, due_at) = (Moment::NEVER, Moment::NEVER);
         let mut snapshot =
             Snapshot { report: None, version, changes_at, due_at, is_awaited: false };
         if question.name.is_some() && nodes.is_empty() {
@@ -168,7 +177,10 @@ impl Engine {
             }
             checks.push(check);
         }
-        snapshot.report = Some(Report { checks, is_single, unmatched });
+        snapshot.report = Some(Report::of(checks));
+        if let Some(report) = &mut snapshot.report {
+            (report.is_single, report.unmatched) = (is_single, unmatched);
+        }
         snapshot
     }
 }

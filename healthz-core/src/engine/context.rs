@@ -8,9 +8,9 @@ use std::time::Duration;
 use arc_swap::ArcSwap;
 use tokio::sync::Notify;
 
-use super::lifecycle::Lifecycle;
 use super::runtime::AppRuntime;
 use crate::failure::Failure;
+use crate::lifecycle::Lifecycle;
 use crate::probe::Probe;
 
 pub(crate) struct Context {
@@ -25,16 +25,24 @@ pub(crate) struct Context {
 }
 
 /// Hears of what happens to checks, with no lock held.
-pub trait Observer: Send + Sync {
+pub(crate) trait Observer: Send + Sync {
     /// Something happened to the check with this name.
     fn observe(&self, check: &str, event: Event<'_>);
 }
 
+impl<F: Fn(&crate::RunReport) + Send + Sync> Observer for F {
+    fn observe(&self, _: &str, event: Event<'_>) {
+        if let Event::Ran(run) = event {
+            let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| self(run)));
+        }
+    }
+}
+
 /// What an [`Observer`] hears.
 #[derive(Clone, Copy, Debug)]
-pub enum Event<'a> {
+pub(crate) enum Event<'a> {
     /// A run was counted, with this outcome and this duration.
-    Ran(&'a Result<(), Failure>, Duration),
+    Ran(&'a crate::RunReport),
     /// A handle began to fail.
     HandleFailed(&'a Failure),
     /// The verdict, or how long it holds, may have changed.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::clock::Moment;
 use crate::failure::{Failure, Kind};
 use crate::probe::Status;
-use crate::report::Change;
+use crate::report::{Change, History};
 use crate::state::Verdict;
 use crate::text::OneLine;
 
@@ -14,11 +14,12 @@ const HISTORY_LENGTH: usize = 16;
 #[derive(Clone, Default)]
 pub(super) struct Journal {
     /// Rebuilt at each change, so that a report can share it.
-    pub(super) history: Option<Arc<[Change]>>,
+    pub(super) history: Option<Arc<History>>,
     wants_restart: bool,
 }
 
 /// A change, to be logged once the lock is released.
+#[derive(Clone)]
 pub(super) struct Entry {
     pub(super) verdict: Verdict,
     is_first: bool,
@@ -26,7 +27,7 @@ pub(super) struct Entry {
 
 impl Journal {
     pub(super) fn note(&mut self, verdict: &Verdict, now: Moment) -> Option<Entry> {
-        let history = self.history.as_deref().unwrap_or_default();
+        let history = self.history.as_deref().map_or(&[][..], |history| &history.changes);
         let last = history.last();
         let is_first = last.is_none();
         let is_new = last.is_none_or(|last| {
@@ -40,7 +41,10 @@ impl Journal {
             let time = last.map(Change::time).into_iter().fold(at.wall_time(now), Ord::max);
             let change = Change { time, status: verdict.status, failure: verdict.failure.clone() };
             let kept = &history[history.len().saturating_sub(HISTORY_LENGTH - 1)..];
-            self.history = Some(kept.iter().cloned().chain([change]).collect());
+            let earlier = self.history.as_ref().and_then(|history| history.trouble_since);
+            let trouble_since = change.failure.as_ref().and(earlier.or(Some(time)));
+            let changes = kept.iter().cloned().chain([change]).collect();
+            self.history = Some(Arc::new(History { changes, trouble_since }));
         }
         let escalated = verdict.wants_restart && !self.wants_restart;
         self.wants_restart = verdict.wants_restart;

@@ -3,7 +3,6 @@
 mod ask;
 mod context;
 mod journal;
-mod lifecycle;
 mod memo;
 mod node;
 mod registry;
@@ -16,11 +15,10 @@ use std::time::Duration;
 
 use parking_lot::RwLock;
 
-pub use self::ask::Question;
+pub(crate) use self::ask::Question;
 pub(crate) use self::ask::Snapshot;
 pub(crate) use self::context::Context;
-pub use self::context::{Event, Observer};
-pub(crate) use self::lifecycle::Lifecycle;
+pub(crate) use self::context::{Event, Observer};
 pub(crate) use self::memo::Memo;
 pub(crate) use self::node::Node;
 use self::registry::Registry;

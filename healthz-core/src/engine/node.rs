@@ -13,8 +13,9 @@ use crate::clock::{Moment, is_never};
 use crate::failure::{Failure, Kind};
 use crate::probe::{Class, Probe, Status};
 use crate::report::{CheckReport, LastRun};
+use crate::signal::Listener;
 use crate::source::AnySource;
-use crate::source::handle::{Listener, Reading};
+use crate::source::handle::Reading;
 use crate::state::{Counted, Run, State, Verdict};
 
 /// How long past its timeout a probe waits for a run's task to let go of it.
@@ -34,6 +35,7 @@ pub(crate) struct Node {
 struct Inner {
     state: State,
     journal: Journal,
+    measurements: Option<Arc<Vec<crate::Measurement>>>,
 }
 
 /// What one look at a check found.
@@ -51,7 +53,7 @@ impl Node {
         let node =
             Arc::new(Self { label: Arc::new(label), policy, source, context, inner, run_ended });
         if let AnySource::Handle(handle) = &node.source {
-            handle.listeners().add(Arc::downgrade(&node) as _);
+            handle.changed().listen(Arc::downgrade(&node) as _);
         }
         verdict.get_or_init(|| Box::new(node.verdict_source()));
         node
@@ -60,7 +62,7 @@ impl Node {
     /// Takes a handle's first reading, or begins the background runs.
     pub(crate) fn start(self: &Arc<Self>) {
         match self.source {
-            AnySource::Handle(_) => self.handle_changed(),
+            AnySource::Handle(_) => self.clone().hear(),
             AnySource::Run(_) if self.policy.background && self.context.runtime.is_known() => {
                 self.refresh();
             }
@@ -72,6 +74,10 @@ impl Node {
     pub(crate) fn retire(&self) {
         self.inner.lock().state.finish();
         self.run_ended.notify_waiters();
+    }
+
+    pub(super) fn set_measurements(&self, measured: Vec<crate::Measurement>) {
+        self.inner.lock().measurements = (!measured.is_empty()).then(|| Arc::new(measured));
     }
 
     pub(crate) fn set_slack(&self, slack: Duration) {
@@ -114,7 +120,11 @@ impl Node {
         let (mut state, now) = (inner.state.clone(), Moment::now());
         self.catch_up(&mut state, now);
         let verdict = state.verdict(&self.policy, now);
-        self.describe(&Inner { state, journal: inner.journal.clone() }, verdict, now)
+        self.describe(
+            &Inner { state, journal: inner.journal.clone(), measurements: None },
+            verdict,
+            now,
+        )
     }
 
     /// Brings the state up to now, then applies `change`, which returns any run that it counted.
@@ -153,7 +163,8 @@ impl Node {
             self.context.tell(name, Event::Touched);
         }
         if let Some(entry) = entry {
-            entry.log(name);
+            let (line, label) = (entry.clone(), self.label.clone());
+            crate::log::log(move || line.log(&label.name));
             if let (AnySource::Handle(_), Status::Failing, Some(failure)) =
                 (&self.source, entry.verdict.status, &entry.verdict.failure)
             {
@@ -161,7 +172,12 @@ impl Node {
             }
         }
         for Counted { outcome, took } in expired.into_iter().chain(counted) {
-            self.context.tell(name, Event::Ran(&outcome, took));
+            let (label, measurements) =
+                (self.label.clone(), self.inner.lock().measurements.clone());
+            self.context.tell(
+                name,
+                Event::Ran(&crate::RunReport { label, failure: outcome.err(), took, measurements }),
+            );
         }
         (changed, read)
     }
@@ -210,6 +226,8 @@ impl Node {
             failure: verdict.failure.clone(),
             last_run: last_run.map(|(ended, took)| LastRun { age: now.since(ended), took }),
             history: inner.journal.history.clone(),
+            fails_at: verdict.fails_at,
+            measurements: inner.measurements.clone(),
             exclusion: None,
         };
         Look { report, verdict, is_awaited: self.is_awaited(&inner.state, now) }
@@ -222,7 +240,7 @@ impl Node {
 }
 
 impl Listener for Node {
-    fn handle_changed(&self) {
+    fn hear(self: Arc<Self>) {
         self.update(|_, _| ((), None));
         // Always: an observer may have peeked at a state that was never stored.
         self.context.tell(&self.label.name, Event::Touched);

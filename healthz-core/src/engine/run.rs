@@ -132,7 +132,14 @@ impl Node {
                 _ => None,
             }
         };
-        match AssertUnwindSafe(attempt).catch_unwind().await {
+        let (mut attempt, mut measured) =
+            (pin!(AssertUnwindSafe(attempt).catch_unwind()), Vec::new());
+        let result = std::future::poll_fn(|cx| {
+            crate::measure::collect(&mut measured, || attempt.as_mut().poll(cx))
+        })
+        .await;
+        self.set_measurements(measured);
+        match result {
             Ok(outcome) => outcome.unwrap_or_else(|| Err(Failure::timeout())),
             Err(panic) => Err(Failure::panic(&*panic)),
         }

@@ -20,35 +20,35 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
 
 /// The stream of reports that [`Health::watch`](crate::Health::watch) gives.
 #[must_use = "dropping the stream stops watching"]
-pub struct Watch(stream::Fuse<BoxStream<'static, Report>>);
+pub struct Watch<T = Report>(stream::Fuse<BoxStream<'static, T>>);
 
-impl Watch {
-    pub(crate) fn new(reports: impl Stream<Item = Option<Report>> + Send + 'static) -> Self {
-        Self(reports.filter_map(std::future::ready).boxed().fuse())
+impl<T> Watch<T> {
+    pub(crate) fn new(reports: impl Stream<Item = T> + Send + 'static) -> Self {
+        Self(reports.boxed().fuse())
     }
 
     /// The next report, or `None` once the last [`Health`](crate::Health) has been dropped. The
     /// same as `StreamExt::next`, and like it safe to cancel.
-    pub async fn next(&mut self) -> Option<Report> {
+    pub async fn next(&mut self) -> Option<T> {
         self.0.next().await
     }
 }
 
-impl Stream for Watch {
-    type Item = Report;
+impl<T> Stream for Watch<T> {
+    type Item = T;
 
-    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Report>> {
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<T>> {
         self.0.poll_next_unpin(cx)
     }
 }
 
-impl FusedStream for Watch {
+impl<T> FusedStream for Watch<T> {
     fn is_terminated(&self) -> bool {
         self.0.is_terminated()
     }
 }
 
-impl fmt::Debug for Watch {
+impl<T> fmt::Debug for Watch<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Watch").finish_non_exhaustive()
     }

@@ -1,14 +1,14 @@
 //! Declares a `Health`.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::runtime::Handle;
 
 use super::{Health, Owner};
-use crate::check::{Check, ConfigError, DEFAULT_DEADLINE, Options, Overrides};
+use crate::check::{Check, DEFAULT_DEADLINE, Options, Overrides};
 use crate::engine::Engine;
+use crate::error::ConfigError;
 
 /// Declares the checks of a [`Health`] and their defaults. The order of the calls does not matter,
 /// except that checks are listed in the order given. The defaults skip handles.
@@ -80,12 +80,12 @@ impl HealthBuilder {
         if deadline.is_zero() {
             return Err(ConfigError::new("`deadline` must be greater than zero"));
         }
-        reject_unknown(&overrides.checks, &checks)?;
+        let overrides = overrides.resolve(checks.iter().map(|check| &**check.name()))?;
         let defaults = overrides.defaults.or(defaults);
         let health = Health(Arc::new(Owner {
             engine: Arc::new(Engine::new(runtime, deadline)),
             defaults,
-            overrides: overrides.checks,
+            overrides,
             statuses: Default::default(),
         }));
         let nodes: Vec<_> =
@@ -93,20 +93,5 @@ impl HealthBuilder {
         defaults.validate().map_err(|cause| ConfigError::new(format!("the default {cause}")))?;
         nodes.iter().for_each(|node| node.start());
         Ok(health)
-    }
-}
-
-fn reject_unknown(
-    overrides: &BTreeMap<String, Options>,
-    checks: &[Check],
-) -> Result<(), ConfigError> {
-    let names = checks.iter().map(|check| &**check.name());
-    let known: BTreeSet<_> = if overrides.is_empty() { BTreeSet::new() } else { names.collect() };
-    match overrides.keys().find(|name| !known.contains(name.as_str())) {
-        None => Ok(()),
-        Some(name) => {
-            let cause = format!("the settings name it, but the checks are {known:?}");
-            Err(ConfigError::about("unknown check", name, cause))
-        }
     }
 }

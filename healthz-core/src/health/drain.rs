@@ -27,6 +27,13 @@ impl Health {
         async move { lifecycle.draining().await }
     }
 
+    /// Resolves when a drain that ends in a shutdown begins, or at once if it has. A
+    /// [`drain`](Self::drain) by hand is not one: the process goes on.
+    pub fn stopping(&self) -> impl Future<Output = ()> + Send + use<> {
+        let lifecycle = self.engine().context.lifecycle.clone();
+        async move { lifecycle.stopping().await }
+    }
+
     /// Takes the instance out of rotation, with `shutdown: MAINTENANCE`, or puts it back. This is
     /// not a drain, and does not undo one.
     pub fn set_maintenance(&self, on: bool) {
@@ -48,7 +55,7 @@ impl Health {
                 stream::pending().boxed()
             });
             signals.next().await;
-            lifecycle.drain();
+            lifecycle.stop();
             tracing::info!(target: "healthz", ?delay, "draining; a second signal ends the wait");
             (Moment::now() + delay).limit(signals.next()).await;
         }

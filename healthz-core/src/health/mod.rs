@@ -2,18 +2,18 @@
 
 mod builder;
 mod drain;
-mod internals;
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
+use futures_util::StreamExt;
+
 pub use self::builder::HealthBuilder;
-pub use self::internals::Internals;
-use crate::check::{Check, ConfigError, Options};
+use crate::check::{Check, Options, Overrides};
 use crate::engine::{Engine, Memo, Node, Question, Watch};
+use crate::error::ConfigError;
 use crate::probe::{Probe, Status};
-use crate::report::Report;
+use crate::report::{Report, RunReport};
 
 /// The checks of one service, and their cached results.
 ///
@@ -25,7 +25,7 @@ pub struct Health(Arc<Owner>);
 struct Owner {
     engine: Arc<Engine>,
     defaults: Options,
-    overrides: BTreeMap<String, Options>,
+    overrides: Overrides,
     statuses: [Memo<Status>; Probe::ALL.len()],
 }
 
@@ -63,6 +63,25 @@ impl Health {
         snapshot.report.expect("only a question with a name can go unanswered")
     }
 
+    /// The verdict of [`report`](Self::report) alone. From the cache, it costs the same however many
+    /// checks there are.
+    pub async fn status(&self, probe: Probe) -> Status {
+        let (engine, memo) = (self.engine(), &self.0.statuses[probe as usize]);
+        if let Some(status) = memo.get(&engine.context, probe) {
+            return status;
+        }
+        let snapshot = engine.ask(&Question::probe(probe)).await;
+        let status = snapshot.report.as_ref().map_or(Status::Failing, Report::status);
+        memo.set(&snapshot, &status);
+        status
+    }
+
+    /// Like [`report`](Self::report), for one check or group of any class, as `/readyz/<name>`
+    /// answers. `None` if there is none of that name.
+    pub async fn report_named(&self, name: &str) -> Option<Report> {
+        self.0.engine.ask(&Question::named(name.into())).await.report
+    }
+
     /// The current report, then one for each change of a status or a reason, also when only the
     /// passing of time causes it.
     ///
@@ -85,7 +104,29 @@ impl Health {
     /// # }
     /// ```
     pub fn watch(&self, probe: Probe) -> Watch {
-        Watch::new(self.0.engine.clone().watch(Question::probe(probe)))
+        let reports = self.0.engine.clone().watch(Question::probe(probe));
+        Watch::new(reports.filter_map(std::future::ready))
+    }
+
+    /// Like [`watch`](Self::watch), for one check or group of any class. The stream gives `None` in
+    /// place of a report when there is none of that name, and goes on in case one is added.
+    pub fn watch_named(&self, name: impl Into<String>) -> Watch<Option<Report>> {
+        Watch::new(self.0.engine.clone().watch(Question::named(name.into())))
+    }
+
+    /// Calls `hook` after each run of each check, from now on. This starts no run, and handles have
+    /// none. Every hook that was given is called.
+    ///
+    /// The hook is called on the thread that counts the run, so it must not block. A panic in it is
+    /// contained. It is kept as long as the `Health` is, so it should hold no clone of that.
+    ///
+    /// ```
+    /// let health = healthz_core::Health::builder().build()?;
+    /// health.on_run(|run| println!("{} took {:?}", run.name(), run.duration()));
+    /// # Ok::<(), healthz_core::ConfigError>(())
+    /// ```
+    pub fn on_run(&self, hook: impl Fn(&RunReport) + Send + Sync + 'static) {
+        self.engine().context.add_observer(Arc::new(hook));
     }
 
     #[inline]
@@ -95,7 +136,7 @@ impl Health {
 
     fn insert(&self, check: Check) -> Result<Arc<Node>, ConfigError> {
         let name = check.name().clone();
-        let overrides = self.0.overrides.get(&*name).copied().unwrap_or_default();
+        let overrides = self.0.overrides.of(&name);
         let node = check
             .validate(overrides, self.0.defaults)
             .and_then(|check| self.0.engine.insert(check));

@@ -8,6 +8,7 @@ use tokio::sync::{Mutex, Semaphore, oneshot};
 
 use super::Source;
 use crate::failure::Failure;
+use crate::measure::{collect, measure};
 
 /// Makes a source of a closure that blocks, such as a file read or a synchronous driver.
 ///
@@ -27,13 +28,13 @@ pub fn blocking<F>(check: F) -> impl Source + Clone
 where
     F: FnOnce() -> Result<(), Failure> + Clone + Send + Sync + 'static,
 {
-    Blocking { check, thread: Detached::default() }
+    Blocking { check, thread: DetachedThread::new() }
 }
 
 #[derive(Clone)]
 struct Blocking<F> {
     check: F,
-    thread: Detached,
+    thread: DetachedThread,
 }
 
 impl<F> Source for Blocking<F>
@@ -45,19 +46,44 @@ where
     }
 }
 
-/// Room for one detached thread, shared by its clones. A hung `spawn_blocking` would keep the
-/// process from exiting.
+/// Room for one thread, for a [`Source`] that has a blocking step. [`blocking`] is built on it.
+///
+/// The thread is detached: unlike one of `spawn_blocking`, it cannot keep the process from exiting.
+/// Clones share the room, so a step that hangs costs one thread, however often its check runs.
+///
+/// ```
+/// use healthz_core::{DetachedThread, Failure, Source};
+///
+/// struct Spool(DetachedThread);
+///
+/// impl Source for Spool {
+///     async fn check(&self) -> Result<(), Failure> {
+///         let files = self.0.run(|| Ok(std::fs::read_dir("spool")?.count())).await?;
+///         if files < 1000 { Ok(()) } else { Err(Failure::new("BACKLOG")) }
+///     }
+/// }
+/// ```
 #[derive(Clone, Debug)]
-pub struct Detached(Arc<Mutex<Arc<Semaphore>>>);
+pub struct DetachedThread(Arc<Mutex<Arc<Semaphore>>>);
 
-impl Default for Detached {
+impl Default for DetachedThread {
     fn default() -> Self {
-        Self(Arc::new(Mutex::new(Arc::new(Semaphore::new(1)))))
+        Self::new()
     }
 }
 
-impl Detached {
-    /// Runs `work` on a new thread, unless one that was given up on has not returned.
+impl DetachedThread {
+    /// Starts no thread yet.
+    pub fn new() -> Self {
+        Self(Arc::new(Mutex::new(Arc::new(Semaphore::new(1)))))
+    }
+
+    /// Runs `work` on a new thread. Calls that overlap take turns.
+    ///
+    /// # Errors
+    ///
+    /// The failure of `work`, or `PANIC` if it panics. `TIMEOUT`, at once, while the work of an
+    /// earlier call that was given up on has not returned.
     pub async fn run<T: Send + 'static>(
         &self,
         work: impl FnOnce() -> Result<T, Failure> + Send + 'static,
@@ -71,11 +97,14 @@ impl Detached {
         let runtime = Handle::try_current().ok();
         std::thread::Builder::new().name("healthz-blocking".into()).spawn(move || {
             let _context = runtime.as_ref().map(Handle::enter);
-            let result = catch_unwind(AssertUnwindSafe(work));
+            let mut measured = Vec::new();
+            let result = collect(&mut measured, || catch_unwind(AssertUnwindSafe(work)));
             // Before the result, or the next run could find the room still taken.
             drop(room);
-            let _ = sender.send(result.unwrap_or_else(|panic| Err(Failure::panic(&*panic))));
+            let _ = sender.send((result, measured));
         })?;
-        receiver.await?
+        let (result, measured) = receiver.await?;
+        measured.iter().for_each(|taken| measure(taken.name(), taken.value(), taken.unit()));
+        result.unwrap_or_else(|panic| Err(Failure::panic(&*panic)))
     }
 }

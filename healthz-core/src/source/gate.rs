@@ -1,7 +1,8 @@
 //! Tries one source only while another passes.
 
 use super::Source;
-use crate::failure::{Failure, Kind, hard_failure};
+use crate::error::ConfigError;
+use crate::failure::{Failure, hard_failure};
 
 /// Tries `source` only while `condition` passes or is degraded. Otherwise the run fails as `GATED`,
 /// or as `PENDING` if the condition is, and `source` is not called.
@@ -36,7 +37,7 @@ impl<C: Source, S: Source> Source for Gate<C, S> {
     async fn check(&self) -> Result<(), Failure> {
         match hard_failure(&self.condition.check().await) {
             None => self.source.check().await,
-            Some(cause) if cause.kind() == Kind::Pending => Err(cause.clone()),
+            Some(cause) if cause.is_pending() => Err(cause.clone()),
             Some(cause) => Err(Failure::new("GATED").detail(match cause.private_detail() {
                 Some(detail) => format!("the condition fails with {cause}: {detail}"),
                 None => format!("the condition fails with {cause}"),
@@ -44,8 +45,8 @@ impl<C: Source, S: Source> Source for Gate<C, S> {
         }
     }
 
-    fn __validate(&self) -> Result<(), String> {
-        self.condition.__validate()?;
-        self.source.__validate()
+    fn validate_source(&self) -> Result<(), ConfigError> {
+        self.condition.validate_source()?;
+        self.source.validate_source()
     }
 }

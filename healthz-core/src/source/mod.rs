@@ -8,10 +8,11 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 
-pub use self::blocking::{Detached, blocking};
+pub use self::blocking::{DetachedThread, blocking};
 pub use self::gate::gate;
 pub use self::handle::{Alarm, Flag, Heartbeat, TaskWatchdog, Watchdog};
-use self::handle::{Handle, HandleRef};
+use self::handle::{Handle, HandleRef, Stored};
+use crate::error::ConfigError;
 use crate::failure::{Failure, Outcome};
 
 /// What a [`Check`](crate::Check) gets its evidence from.
@@ -49,10 +50,14 @@ pub trait Source: Send + Sync + 'static {
     /// check's timeout.
     fn check(&self) -> impl Future<Output = Result<(), Failure>> + Send;
 
-    /// Names what is wrong with this source's own settings. Not public API, and named so that it
-    /// cannot clash with a method of the user's.
-    #[doc(hidden)]
-    fn __validate(&self) -> Result<(), String> {
+    /// Says what is wrong with this source's own settings, such as a limit of zero. The error is
+    /// given, with the name of the check, by [`build`](crate::HealthBuilder::build) or
+    /// [`add`](crate::Health::add). A source that wraps another should pass the call on.
+    ///
+    /// # Errors
+    ///
+    /// Never, unless you implement it.
+    fn validate_source(&self) -> Result<(), ConfigError> {
         Ok(())
     }
 
@@ -93,8 +98,13 @@ pub(crate) enum AnySource {
 }
 
 impl AnySource {
-    pub(crate) fn new(source: impl Source) -> Result<Self, String> {
-        source.__validate()?;
+    /// Takes the place of the source of a check that is switched off.
+    pub(crate) fn off() -> Self {
+        Self::Handle(Stored::new(Ok(())))
+    }
+
+    pub(crate) fn new(source: impl Source) -> Result<Self, ConfigError> {
+        source.validate_source()?;
         Ok(match source.__handle() {
             Some(HandleRef(handle)) => Self::Handle(handle),
             None => Self::Run(Box::new(source)),

@@ -109,10 +109,10 @@ impl State {
     pub(crate) fn due_at(&self, policy: &Policy, now: Moment) -> Moment {
         let stuck = self.run.is_some_and(|run| run.timed_out);
         match &self.last {
-            _ if self.finished || (self.has_task && !stuck) => Moment::Never,
+            _ if self.finished || (self.has_task && !stuck) => Moment::NEVER,
             None => now,
             Some(last) => match last.origin {
-                Origin::Handle { .. } => Moment::Never,
+                Origin::Handle { .. } => Moment::NEVER,
                 // As long as a run would have taken to time out again.
                 Origin::Run { ended, .. } if stuck => {
                     ended + policy.failure.fresh.max(policy.timeout)
@@ -202,7 +202,7 @@ impl State {
         if after_gap {
             let since = self.stale_since(policy, started);
             self.outage =
-                Some(Outage { failure: Failure::stale(), since, unbroken_since: Moment::Never });
+                Some(Outage { failure: Failure::stale(), since, unbroken_since: Moment::NEVER });
         }
         self.streak += 1;
         let threshold = if failed { policy.failure_threshold } else { policy.success_threshold };
@@ -224,7 +224,7 @@ impl State {
             failure: failure.clone(),
             since: earlier.as_ref().map_or(at, |outage| outage.since),
             unbroken_since: match failure.kind() {
-                Kind::Pending => Moment::Never,
+                Kind::Pending => Moment::NEVER,
                 _ => earlier.map_or(at, |outage| outage.unbroken_since.min(at)),
             },
         });
@@ -241,7 +241,7 @@ impl State {
             Some(last @ Evidence { origin: Origin::Run { ended, .. }, .. }) => {
                 *ended + last.lifetime(policy).usable + self.slack
             }
-            _ => Moment::Never,
+            _ => Moment::NEVER,
         }
     }
 

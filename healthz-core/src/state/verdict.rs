@@ -13,6 +13,7 @@ pub(crate) struct Verdict {
     pub(crate) failure: Option<Failure>,
     /// Since when it has been failing; never if it is not.
     pub(crate) failing_since: Moment,
+    pub(crate) fails_at: Moment,
     /// It has failed for all of `restart_after`.
     pub(crate) wants_restart: bool,
     /// The earliest moment at which time alone could change this verdict.
@@ -43,17 +44,18 @@ impl State {
         let mut verdict = Verdict {
             status: Status::Passing,
             failure: None,
-            failing_since: Moment::Never,
+            failing_since: Moment::NEVER,
+            fails_at: Moment::NEVER,
             wants_restart: false,
             changes_at: self.evidence_changes_at(policy, now),
             due_at: self.due_at(policy, now),
         };
         let (failure, since, unbroken_since) = match (&self.last, &self.outage) {
-            (None, _) => (Failure::pending(), now, Moment::Never),
+            (None, _) => (Failure::pending(), now, Moment::NEVER),
             _ if self.lacks_evidence(policy, now) => {
                 let asked = self.run.map_or(now, |run| run.started);
                 let failure = Failure::stale().detail("the last result is older than `max_age`");
-                (failure, self.stale_since(policy, asked), Moment::Never)
+                (failure, self.stale_since(policy, asked), Moment::NEVER)
             }
             (_, Some(outage)) => (outage.failure.clone(), outage.since, outage.unbroken_since),
             (Some(last), None) => {
@@ -70,7 +72,8 @@ impl State {
         Verdict {
             status: if failing { Status::Failing } else { Status::Degraded },
             failure: Some(failure),
-            failing_since: if failing { fails_at } else { Moment::Never },
+            failing_since: if failing { fails_at } else { Moment::NEVER },
+            fails_at: fails_at.if_after(now),
             wants_restart: now >= restarts_at,
             changes_at: verdict
                 .changes_at
@@ -82,7 +85,7 @@ impl State {
 
     fn evidence_changes_at(&self, policy: &Policy, now: Moment) -> Moment {
         let times_out_at = match (self.run, &self.last) {
-            _ if self.finished => return Moment::Never,
+            _ if self.finished => return Moment::NEVER,
             (_, Some(Evidence { origin: Origin::Handle { until }, .. })) => return *until,
             (Some(run), _) if !run.timed_out => run.started + policy.timeout,
             // Allowing for the next run now spares the ready-made answers when it begins.
@@ -91,7 +94,7 @@ impl State {
             {
                 *ended + shortest_wait(policy.pass.fresh) + policy.timeout
             }
-            _ => Moment::Never,
+            _ => Moment::NEVER,
         };
         times_out_at.if_after(now).min(self.stale_at(policy).if_after(now))
     }

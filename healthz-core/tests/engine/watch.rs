@@ -2,7 +2,6 @@
 
 use futures_util::stream::FusedStream;
 use futures_util::{FutureExt, StreamExt};
-use healthz_core::internal::{Internals, Question};
 use healthz_core::{Alarm, Check, Failure, Flag, Heartbeat, Watch};
 use tokio::time::{Instant, timeout};
 
@@ -122,7 +121,7 @@ async fn an_unread_watch_keeps_no_task_alive_after_the_last_health() {
 #[tokio::test(start_paused = true)]
 async fn a_name_that_is_unknown_is_told_once_and_then_waited_for() {
     let health = health([]);
-    let mut watch = Internals(&health).watch(Question::named("stores".into()));
+    let mut watch = health.watch_named("stores");
     assert!(watch.next().await.unwrap().is_none());
     assert!(watch.next().now_or_never().is_none());
     health.add(Dependency::down().db().group("stores")).unwrap();

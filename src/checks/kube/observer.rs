@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::{failure, validate_lease};
-use crate::{Failure, Source};
+use crate::{ConfigError, Failure, Source};
 
 /// A source that fails as `STALE` once the renew time of the Lease `namespace/name` has not changed
 /// for `limit`, and as `NOT_FOUND` while there is no such Lease.
@@ -73,10 +73,10 @@ impl Source for Observer {
         }
     }
 
-    fn __validate(&self) -> Result<(), String> {
+    fn validate_source(&self) -> Result<(), ConfigError> {
         if self.limit.is_zero() {
-            return Err("the Lease observer's limit must be greater than zero".into());
+            return Err(ConfigError::new("the Lease observer's limit must be greater than zero"));
         }
-        validate_lease(&self.namespace, &self.name)
+        validate_lease(&self.namespace, &self.name).map_err(ConfigError::new)
     }
 }

@@ -12,7 +12,7 @@ use kube::{Api, Client, Resource, ResourceExt};
 use parking_lot::Mutex;
 
 use super::{failure, status_of, validate_lease};
-use crate::{Failure, Source};
+use crate::{ConfigError, Failure, Source};
 
 const ATTEMPTS: usize = 3;
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
@@ -165,11 +165,11 @@ impl Source for LeaseRenewal {
         }
     }
 
-    fn __validate(&self) -> Result<(), String> {
+    fn validate_source(&self) -> Result<(), ConfigError> {
         if self.duration == Some(Duration::ZERO) {
-            return Err("the Lease's `duration` must be greater than zero".into());
+            return Err(ConfigError::new("the Lease's `duration` must be greater than zero"));
         }
-        validate_lease(&self.namespace, &self.name)
+        validate_lease(&self.namespace, &self.name).map_err(ConfigError::new)
     }
 }
 

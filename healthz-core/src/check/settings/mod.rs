@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::de::{self, Deserialize, Deserializer};
 
 use self::value::{Invalid, Value};
-use super::policy::{Options, Overrides};
+use super::{Options, Overrides};
 
 const DEFAULT_KEYS: &str = "deadline, ttl, failure_ttl, timeout and checks";
 const CHECK_KEYS: &str = "ttl, failure_ttl, timeout, every, max_age, failure_threshold, \

@@ -5,7 +5,7 @@ use bytes::Bytes;
 use super::Page;
 use super::lines::Lines;
 use crate::check::SHUTDOWN;
-use crate::engine::Lifecycle;
+use crate::lifecycle::Lifecycle;
 use crate::text::OneLine;
 
 pub(super) const NOT_FOUND: &str = "404 page not found\n";

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::{Handle, Listeners, Reading, source_is_handle};
+use super::{Handle, Reading, source_is_handle};
 use crate::clock::Moment;
 use crate::failure::{Failure, Kind, Outcome};
+use crate::signal::Signal;
 use crate::source::Source;
 
 /// A source that the app sets. It starts `PENDING`, and the first probe after a change sees it.
@@ -81,19 +82,19 @@ impl Source for Alarm {
 }
 
 #[derive(Debug)]
-pub(super) struct Stored {
+pub(crate) struct Stored {
     outcome: Mutex<Outcome>,
-    listeners: Listeners,
+    changed: Signal,
 }
 
 impl Stored {
-    pub(super) fn new(outcome: Outcome) -> Arc<Self> {
-        Arc::new(Self { outcome: Mutex::new(outcome), listeners: Listeners::default() })
+    pub(crate) fn new(outcome: Outcome) -> Arc<Self> {
+        Arc::new(Self { outcome: Mutex::new(outcome), changed: Signal::default() })
     }
 
     pub(super) fn set(&self, outcome: Outcome) {
         *self.outcome.lock() = outcome;
-        self.listeners.notify();
+        self.changed.raise();
     }
 }
 
@@ -102,7 +103,7 @@ impl Handle for Stored {
         Reading::steady(self.outcome.lock().clone())
     }
 
-    fn listeners(&self) -> &Listeners {
-        &self.listeners
+    fn changed(&self) -> &Signal {
+        &self.changed
     }
 }

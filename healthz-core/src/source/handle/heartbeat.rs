@@ -7,9 +7,11 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::{Handle, Listeners, Reading, source_is_handle};
+use super::{Handle, Reading, source_is_handle};
 use crate::clock::Moment;
+use crate::error::ConfigError;
 use crate::failure::Failure;
+use crate::signal::Signal;
 use crate::source::Source;
 
 /// A source that passes until its limit has elapsed since the last beat, then fails as `STALE`.
@@ -53,7 +55,7 @@ impl Heartbeat {
             armed: AtomicBool::new(armed),
             troubled: AtomicBool::new(reported.is_some()),
             reported: Mutex::new(reported),
-            listeners: Listeners::default(),
+            changed: Signal::default(),
         }))
     }
 
@@ -65,7 +67,7 @@ impl Heartbeat {
         let (pulse, now) = (&*self.0, Moment::now());
         if now >= pulse.stale_at() {
             // Show the checks the gap before it closes, for their history and their timers.
-            pulse.listeners.notify();
+            pulse.changed.raise();
         }
         pulse.note_beat(now);
         if pulse.troubled.load(SeqCst) {
@@ -77,13 +79,13 @@ impl Heartbeat {
     pub fn fail(&self, failure: Failure) {
         let pulse = &*self.0;
         // If it is stale already, the checks must date the trouble from then.
-        pulse.listeners.notify();
+        pulse.changed.raise();
         {
             let mut reported = pulse.reported.lock();
             *reported = Some(failure);
             pulse.troubled.store(true, SeqCst);
         }
-        pulse.listeners.notify();
+        pulse.changed.raise();
     }
 
     /// Starts the limit of an [unarmed](Self::unarmed) heartbeat, with a beat. On one that is
@@ -100,9 +102,9 @@ impl Heartbeat {
 impl Source for Heartbeat {
     source_is_handle!();
 
-    fn __validate(&self) -> Result<(), String> {
+    fn validate_source(&self) -> Result<(), ConfigError> {
         if self.0.limit.is_zero() {
-            return Err("the heartbeat's limit must be greater than zero".into());
+            return Err(ConfigError::new("the heartbeat's limit must be greater than zero"));
         }
         Ok(())
     }
@@ -119,7 +121,7 @@ struct Pulse {
     /// Written only under the lock of `reported`.
     troubled: AtomicBool,
     reported: Mutex<Option<Failure>>,
-    listeners: Listeners,
+    changed: Signal,
 }
 
 impl Pulse {
@@ -130,7 +132,7 @@ impl Pulse {
 
     fn stale_at(&self) -> Moment {
         if !self.armed.load(SeqCst) {
-            return Moment::Never;
+            return Moment::NEVER;
         }
         self.created + Duration::from_nanos(self.last_beat.load(SeqCst)) + self.limit
     }
@@ -138,7 +140,7 @@ impl Pulse {
     #[cold]
     fn recover(&self) {
         *self.reported.lock() = None;
-        self.listeners.notify();
+        self.changed.raise();
         // Only now, so that a beat on another thread cannot return before the checks know.
         let reported = self.reported.lock();
         if reported.is_none() && Moment::now() < self.stale_at() {
@@ -161,12 +163,12 @@ impl Handle for Pulse {
         }
         if now >= stale_at {
             let failure = Failure::stale().detail(format_args!("no beat for {:?}", self.limit));
-            return Reading { outcome: Err(failure), since: Some(stale_at), until: Moment::Never };
+            return Reading { outcome: Err(failure), since: Some(stale_at), until: Moment::NEVER };
         }
         Reading { outcome: reported.clone().map_or(Ok(()), Err), since: None, until: stale_at }
     }
 
-    fn listeners(&self) -> &Listeners {
-        &self.listeners
+    fn changed(&self) -> &Signal {
+        &self.changed
     }
 }

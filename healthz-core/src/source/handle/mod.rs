@@ -5,24 +5,24 @@ mod heartbeat;
 mod runtime;
 mod task;
 
-use std::fmt;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use parking_lot::Mutex;
 
+pub(super) use self::flag::Stored;
 pub use self::flag::{Alarm, Flag};
 pub use self::heartbeat::Heartbeat;
 pub use self::runtime::Watchdog;
 pub use self::task::TaskWatchdog;
 use crate::clock::Moment;
 use crate::failure::Outcome;
+use crate::signal::Signal;
 
 pub(crate) trait Handle: Send + Sync {
     /// Called under the lock of a check, so it must neither run user code nor notify.
     fn read(&self, now: Moment) -> Reading;
 
-    fn listeners(&self) -> &Listeners;
+    fn changed(&self) -> &Signal;
 
     /// Resolves when first evidence that is already on its way has arrived.
     fn first_evidence(&self) -> Option<BoxFuture<'static, ()>> {
@@ -46,41 +46,7 @@ pub(crate) struct Reading {
 impl Reading {
     /// A reading that stands until the handle notifies.
     pub(crate) fn steady(outcome: Outcome) -> Self {
-        Self { outcome, since: None, until: Moment::Never }
-    }
-}
-
-pub(crate) trait Listener: Send + Sync {
-    fn handle_changed(&self);
-}
-
-/// The checks that read one handle.
-#[derive(Default)]
-pub(crate) struct Listeners(Mutex<Vec<Weak<dyn Listener>>>);
-
-impl Listeners {
-    pub(crate) fn add(&self, listener: Weak<dyn Listener>) {
-        let mut listeners = self.0.lock();
-        // Only before growing, so that adding stays O(1) on average.
-        if listeners.len() == listeners.capacity() {
-            listeners.retain(|listener| listener.strong_count() > 0);
-        }
-        listeners.push(listener);
-    }
-
-    /// When this returns, every later probe sees the handle's state. Call it with no lock held,
-    /// and even if nothing changed: another thread may have made the change and not yet told.
-    pub(crate) fn notify(&self) {
-        let listeners: Vec<_> = self.0.lock().iter().filter_map(Weak::upgrade).collect();
-        for listener in listeners {
-            listener.handle_changed();
-        }
-    }
-}
-
-impl fmt::Debug for Listeners {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Listeners").finish_non_exhaustive()
+        Self { outcome, since: None, until: Moment::NEVER }
     }
 }
 

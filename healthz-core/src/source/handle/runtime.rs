@@ -7,9 +7,12 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use super::{Handle, Listeners, Reading, source_is_handle};
+use super::{Handle, Reading, source_is_handle};
 use crate::clock::Moment;
+use crate::error::ConfigError;
 use crate::failure::{Failure, Kind};
+use crate::log::log;
+use crate::signal::Signal;
 use crate::source::Source;
 
 /// A source that watches tokio runtimes. Clones share one state.
@@ -31,7 +34,7 @@ impl Watchdog {
     /// Watches the current runtime. Outside a runtime it is `PENDING` until one is
     /// [attached](Self::attach).
     pub fn runtime(limit: Duration) -> Self {
-        let runtimes = Runtimes { limit, ticks: Mutex::default(), listeners: Listeners::default() };
+        let runtimes = Runtimes { limit, ticks: Mutex::default(), changed: Signal::default() };
         let watchdog = Self(Arc::new(runtimes));
         watchdog.attach();
         watchdog
@@ -41,7 +44,9 @@ impl Watchdog {
     /// which runs once on each worker. Outside a runtime it logs a warning and watches nothing.
     pub fn attach(&self) {
         let Ok(runtime) = tokio::runtime::Handle::try_current() else {
-            tracing::warn!(target: "healthz", "the watchdog found no tokio runtime to watch");
+            log(
+                || tracing::warn!(target: "healthz", "the watchdog found no tokio runtime to watch"),
+            );
             return;
         };
         let (_stop_on_drop, stopped) = oneshot::channel();
@@ -58,9 +63,9 @@ impl Watchdog {
 impl Source for Watchdog {
     source_is_handle!();
 
-    fn __validate(&self) -> Result<(), String> {
+    fn validate_source(&self) -> Result<(), ConfigError> {
         if self.0.limit.is_zero() {
-            return Err("the watchdog's limit must be greater than zero".into());
+            return Err(ConfigError::new("the watchdog's limit must be greater than zero"));
         }
         Ok(())
     }
@@ -70,7 +75,7 @@ impl Source for Watchdog {
 struct Runtimes {
     limit: Duration,
     ticks: Mutex<Ticks>,
-    listeners: Listeners,
+    changed: Signal,
 }
 
 #[derive(Debug, Default)]
@@ -98,9 +103,9 @@ impl Runtimes {
 
     fn change<T>(&self, change: impl FnOnce(&mut Ticks) -> T) -> T {
         // Before as well, so that a stall that nobody probed still reaches the log.
-        self.listeners.notify();
+        self.changed.raise();
         let result = change(&mut self.ticks.lock());
-        self.listeners.notify();
+        self.changed.raise();
         result
     }
 }
@@ -120,7 +125,7 @@ impl Handle for Runtimes {
         if now >= stalls_at {
             let detail = format!("a runtime has run nothing for {:.1?}", now.since(due));
             let outcome = Err(Failure::new("STALLED").detail(detail));
-            Reading { outcome, since: Some(stalls_at), until: Moment::Never }
+            Reading { outcome, since: Some(stalls_at), until: Moment::NEVER }
         } else if now >= lags_at || ticks.running.values().any(|tick| tick.was_late) {
             let detail = format!("tasks wait {:?} or more to run", self.long_delay());
             let outcome = Err(Failure::warning("LAGGING").detail(detail));
@@ -130,8 +135,8 @@ impl Handle for Runtimes {
         }
     }
 
-    fn listeners(&self) -> &Listeners {
-        &self.listeners
+    fn changed(&self) -> &Signal {
+        &self.changed
     }
 }
 

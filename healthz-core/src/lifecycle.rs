@@ -4,46 +4,55 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
-use tokio::sync::Notify;
-
-use super::context::wait_until;
 use crate::check::{Check, Options, SHUTDOWN, ValidCheck};
 use crate::clock::Moment;
 use crate::failure::Failure;
+use crate::signal::Signal;
 use crate::source::Source;
-use crate::source::handle::{Handle, Listeners, Reading, source_is_handle};
+use crate::source::handle::{Handle, Reading, source_is_handle};
 
 #[derive(Default)]
 pub(crate) struct Lifecycle {
     draining: AtomicBool,
+    stopping: AtomicBool,
     maintenance: AtomicBool,
-    drain_began: Notify,
-    listeners: Listeners,
+    changed: Signal,
 }
 
 impl Lifecycle {
     pub(crate) const DRAINING: &str = "DRAINING";
+    pub(crate) const MAINTENANCE: &str = "MAINTENANCE";
 
     pub(crate) fn drain(&self) {
         self.draining.store(true, SeqCst);
-        self.listeners.notify();
-        self.drain_began.notify_waiters();
+        self.changed.raise();
     }
 
+    #[inline]
     pub(crate) fn is_draining(&self) -> bool {
         self.draining.load(SeqCst)
     }
 
     pub(crate) async fn draining(&self) {
-        wait_until(&self.drain_began, || self.is_draining()).await;
+        self.changed.until(|| self.is_draining()).await;
+    }
+
+    /// Begins a drain that ends in a shutdown.
+    pub(crate) fn stop(&self) {
+        self.stopping.store(true, SeqCst);
+        self.drain();
+    }
+
+    pub(crate) async fn stopping(&self) {
+        self.changed.until(|| self.stopping.load(SeqCst)).await;
     }
 
     pub(crate) fn set_maintenance(&self, on: bool) {
         self.maintenance.store(on, SeqCst);
-        self.listeners.notify();
+        self.changed.raise();
     }
 
-    pub(super) fn into_check(self: Arc<Self>) -> ValidCheck {
+    pub(crate) fn into_check(self: Arc<Self>) -> ValidCheck {
         Check::readiness(SHUTDOWN, Shutdown(self))
             .describe("Neither draining nor in maintenance.")
             .validate(Options::default(), Options::default())
@@ -56,14 +65,14 @@ impl Handle for Lifecycle {
         Reading::steady(if self.is_draining() {
             Err(Failure::new(Self::DRAINING))
         } else if self.maintenance.load(SeqCst) {
-            Err(Failure::new("MAINTENANCE"))
+            Err(Failure::new(Self::MAINTENANCE))
         } else {
             Ok(())
         })
     }
 
-    fn listeners(&self) -> &Listeners {
-        &self.listeners
+    fn changed(&self) -> &Signal {
+        &self.changed
     }
 }
 

@@ -10,7 +10,8 @@ use crate::text::cut;
 pub struct ConfigError(String);
 
 impl ConfigError {
-    pub(crate) fn new(message: impl Display) -> Self {
+    /// An error with this message, for [`Source::validate_source`](crate::Source::validate_source).
+    pub fn new(message: impl Display) -> Self {
         Self(message.to_string())
     }
 

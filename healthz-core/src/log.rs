@@ -1,0 +1,62 @@
+//! Writes to the log without trusting the subscriber, which is user code: it can panic, or block.
+
+use std::cell::Cell;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::LazyLock;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::{SyncSender, sync_channel};
+
+const QUEUE_LENGTH: usize = 1024;
+
+type Line = Box<dyn FnOnce() + Send>;
+
+thread_local! {
+    static LOGS_IN_BACKGROUND: Cell<bool> = const { Cell::new(false) };
+}
+
+static DROPPED: AtomicU64 = AtomicU64::new(0);
+
+static QUEUE: LazyLock<SyncSender<Line>> = LazyLock::new(|| {
+    let (queue, lines) = sync_channel::<Line>(QUEUE_LENGTH);
+    // If no thread can be had, the queue is closed and its lines are dropped.
+    let _ = std::thread::Builder::new().name("healthz-log".into()).spawn(move || {
+        for line in lines {
+            write(line);
+            let lines = DROPPED.swap(0, Relaxed);
+            if lines > 0 {
+                write(|| tracing::warn!(target: "healthz", lines, "the log was blocked, and lines were dropped"));
+            }
+        }
+    });
+    queue
+});
+
+/// Calls `line`, which writes to the log, in the way that this library writes its own lines.
+///
+/// A subscriber that panics, as one does when its pipe has broken, loses the line and does no other
+/// harm. See also [`log_in_background`].
+///
+/// ```
+/// healthz_core::adapter::log(|| tracing::warn!("cannot accept a connection"));
+/// ```
+pub fn log(line: impl FnOnce() + Send + 'static) {
+    if !LOGS_IN_BACKGROUND.get() {
+        write(line);
+    } else if QUEUE.try_send(Box::new(line)).is_err() {
+        DROPPED.fetch_add(1, Relaxed);
+    }
+}
+
+/// From now on, this thread leaves what it would [`log`] to another thread, so that a blocked log
+/// cannot block it. Call it on a thread that must answer probes while the app cannot.
+///
+/// The lines go to the global subscriber. Up to 1,024 of them wait; later ones are dropped, and a
+/// line says how many.
+pub fn log_in_background() {
+    LOGS_IN_BACKGROUND.set(true);
+}
+
+fn write(line: impl FnOnce()) {
+    let _ = catch_unwind(AssertUnwindSafe(line));
+}

@@ -1,0 +1,57 @@
+//! The one way to be told of a change.
+
+use std::fmt;
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+/// Says that something may have changed, and nothing more: whoever hears it looks for themselves.
+#[derive(Default)]
+pub(crate) struct Signal {
+    listeners: Mutex<Vec<Weak<dyn Listener>>>,
+    waiters: Notify,
+}
+
+/// Hears a [`Signal`] on the thread that raises it, with no lock held.
+pub(crate) trait Listener: Send + Sync {
+    fn hear(self: Arc<Self>);
+}
+
+impl Signal {
+    /// Call it with no lock held, and even if nothing changed: another thread may have made the
+    /// change and not yet told. When it returns, every listener has heard.
+    pub(crate) fn raise(&self) {
+        self.waiters.notify_waiters();
+        let listeners: Vec<_> = self.listeners.lock().iter().filter_map(Weak::upgrade).collect();
+        listeners.into_iter().for_each(Listener::hear);
+    }
+
+    /// For those who must know before the change returns to its caller.
+    pub(crate) fn listen(&self, listener: Weak<dyn Listener>) {
+        let mut listeners = self.listeners.lock();
+        // Only before growing, so that adding stays O(1) on average.
+        if listeners.len() == listeners.capacity() {
+            listeners.retain(|listener| listener.strong_count() > 0);
+        }
+        listeners.push(listener);
+    }
+
+    /// Waits for a condition whose every change raises this signal.
+    pub(crate) async fn until(&self, mut condition: impl FnMut() -> bool) {
+        loop {
+            // Made before looking, so that a change in between is not missed.
+            let raised = self.waiters.notified();
+            if condition() {
+                return;
+            }
+            raised.await;
+        }
+    }
+}
+
+impl fmt::Debug for Signal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Signal").finish_non_exhaustive()
+    }
+}
