@@ -3,5 +3,6 @@
 mod grpc;
 mod metrics;
 mod page;
+mod settings;
 #[path = "../support/mod.rs"]
 mod support;

@@ -1,6 +1,6 @@
 //! Settings, from TOML and from JSON.
 
-use healthz_core::{Check, Flag, Health, Settings};
+use healthz_core::{Check, Flag, Health, HealthBuilder, Settings};
 
 use crate::support::*;
 
@@ -179,4 +179,88 @@ fn settings_that_do_not_fit_the_checks_fail_the_build() {
         r#"check "db": `timeout` must be greater than zero"#
     );
     assert!(error("checks.db.ttl = '1s'", Check::readiness("db", Flag::new())).contains("handle"));
+}
+
+/// Builds failing checks with these names, and gives those that the settings have made optional.
+async fn made_optional(settings: &str, names: &[&str]) -> Result<Vec<String>, String> {
+    let checks = names.iter().map(|&name| Check::readiness(name, Dependency::down()));
+    let builder = checks.fold(Health::builder(), HealthBuilder::check).settings(toml(settings)?);
+    let report = builder.build().map_err(|error| error.to_string())?.report(Ready).await;
+    let optional = report.checks().filter(|check| check.status() == Degraded);
+    Ok(optional.map(|check| check.name().to_owned()).collect())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_key_matches_a_name_whatever_its_case_and_punctuation() {
+    let names = ["NOSPACE", "replica-lag", "mq/jobs", "api.v2", "kafka:Orders", "app::cache", "db"];
+    let keys = ["nospace", "replica_lag", "mq_jobs", "API_V2", "kafka_orders", "app_cache", "DB"];
+    for (key, name) in keys.into_iter().zip(names) {
+        let settings = format!("checks.{key}.optional = true");
+        assert_eq!(made_optional(&settings, &names).await.unwrap(), [name]);
+    }
+    for key in ["replicalag", "no_space", "db_", "'d b'", "''", "shutdown"] {
+        let error = made_optional(&format!("[checks.{key}]"), &names).await.unwrap_err();
+        assert!(error.starts_with("unknown check"), "{error}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_exact_name_wins_and_an_ambiguous_key_names_every_check_that_it_could_mean() {
+    let names = ["Replica.Lag", "replica-lag", "replica_lag"];
+    for name in names {
+        let settings = format!("checks.'{name}'.optional = true");
+        assert_eq!(made_optional(&settings, &names).await.unwrap(), [name]);
+    }
+    assert_eq!(
+        made_optional("checks.replica_lag.optional = true", &names[..2]).await.unwrap_err(),
+        r#"ambiguous check "replica_lag": in the settings it could mean "Replica.Lag" or "replica-lag"; write the exact name"#
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn two_keys_for_one_check_add_up_and_only_the_exact_one_settles_a_conflict() {
+    let optional = async |settings| made_optional(settings, &["Db"]).await.map(|names| names.len());
+    for (settings, expected) in [
+        ("checks.Db.ttl = '1s'\nchecks.db.optional = true", 1),
+        ("checks.Db.optional = true\nchecks.db.ttl = '1s'", 1),
+        ("checks.DB.optional = true\nchecks.db.optional = true", 1),
+        ("checks.Db.optional = true\nchecks.db.optional = false", 1),
+        ("checks.Db.optional = false\nchecks.DB.optional = true", 0),
+        ("checks.DB.optional = false\nchecks.Db.optional = true\nchecks.db.optional = true", 1),
+    ] {
+        assert_eq!(optional(settings).await, Ok(expected), "{settings}");
+    }
+    assert_eq!(
+        optional("checks.DB.optional = true\nchecks.db.optional = false").await.unwrap_err(),
+        r#"check "Db": the settings for "DB" and "db" both mean it, and give one option two values"#
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_key_stays_with_the_check_that_it_matched_at_the_build() {
+    let check = |name| Check::readiness(name, Dependency::down());
+    let health = with("checks.nospace.optional = true", check("NOSPACE")).unwrap();
+    health.remove("NOSPACE");
+    health.add(check("NOSPACE")).unwrap();
+    assert_probe!(health, Ready, Degraded, "NOSPACE: DOWN");
+    health.add(check("nospace")).unwrap();
+    assert_probe!(health, Ready, Failing, "nospace: DOWN");
+}
+
+#[tokio::test(start_paused = true)]
+async fn enabled_switches_a_check_off_or_on_whatever_the_code_says() {
+    let db = Dependency::down();
+    let health = with("checks.db.enabled = false", db.db().every(secs(1))).unwrap();
+    sleep(secs(10)).await;
+    assert_probe!(health, Ready, Passing, "");
+    assert!(!health.report(Ready).await.check("db").unwrap().is_enabled());
+    assert_eq!(db.runs(), 0);
+
+    let health = with("checks.db.enabled = 'TRUE'", db.db().enabled(false)).unwrap();
+    assert_probe!(health, Ready, Failing, "db: DOWN");
+    let health = with("checks.db.enabled = false", Check::startup("db", Flag::new())).unwrap();
+    assert_probe!(health, Startup, Passing, "");
+
+    assert!(toml("checks.db.enabled = 'no'").unwrap_err().contains("expected true or false"));
+    assert!(toml("enabled = false").unwrap_err().contains("`enabled`: unknown key"));
 }

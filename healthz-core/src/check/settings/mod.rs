@@ -11,15 +11,18 @@ use super::{Options, Overrides};
 
 const DEFAULT_KEYS: &str = "deadline, ttl, failure_ttl, timeout and checks";
 const CHECK_KEYS: &str = "ttl, failure_ttl, timeout, every, max_age, failure_threshold, \
-                          success_threshold, tolerate, restart_after and optional";
+                          success_threshold, tolerate, restart_after, optional and enabled";
 
-/// Timings, thresholds and `optional`, read with serde from any self-describing format and given to
+/// The options that an operator sets, read with serde from any self-describing format and given to
 /// [`HealthBuilder::settings`](crate::HealthBuilder::settings).
 ///
 /// The keys are `deadline`, the defaults `ttl`, `failure_ttl` and `timeout`, and `checks`: a table
 /// for each check, with the names of [`Check`](crate::Check)'s options. Durations have a unit
 /// (`500ms`, `1.5s`, `1m 30s`) or are `never`. `off` switches off `every`, `tolerate` and
 /// `restart_after`. An unknown key, or a number without a unit, is an error that names it.
+///
+/// So that an environment variable can name any check, `nospace` matches `NOSPACE`, and
+/// `replica_lag` matches `replica-lag`. An exact name wins; a key that fits two checks is an error.
 ///
 /// ```
 /// use healthz_core::{Check, Health, Settings};
@@ -83,6 +86,7 @@ fn set(options: &mut Options, key: &str, value: &Value) -> Result<(), Invalid> {
             options.restart_after = Some(value.duration_or_off()?.unwrap_or(Duration::MAX))
         }
         "optional" => options.optional = Some(value.parse("true or false")?),
+        "enabled" => options.enabled = Some(value.parse("true or false")?),
         _ => return Err(format!("unknown key; the keys of a check are {CHECK_KEYS}").into()),
     }
     Ok(())
