@@ -6,8 +6,7 @@ use std::env;
 use std::time::Duration;
 
 use axum::{Router, routing::get};
-use healthz::{Check, Health, axum::HealthLayer};
-use redis::aio::{ConnectionManager, ConnectionManagerConfig};
+use healthz::{Check, Health, axum::HealthLayer, redis::Reconnecting};
 
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
@@ -16,10 +15,9 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
         env::var("DATABASE_URL").unwrap_or("postgres://postgres@127.0.0.1/postgres".into());
     let redis_url = env::var("REDIS_URL").unwrap_or("redis://127.0.0.1".into());
 
-    // Both connect lazily. Without retries, a Redis that is down says so at once.
+    // Both connect at their first use, and again after any outage. The handlers would get clones.
     let pool = sqlx::PgPool::connect_lazy(&database_url)?;
-    let config = ConnectionManagerConfig::new().set_number_of_retries(0);
-    let redis = ConnectionManager::new_lazy_with_config(redis::Client::open(redis_url)?, config)?;
+    let redis = Reconnecting::new(redis::Client::open(redis_url)?);
 
     let health = Health::builder()
         .check(Check::readiness("db", healthz::sqlx::ping(pool)))

@@ -12,7 +12,10 @@ use super::reason::resolve;
 use crate::{ConfigError, DetachedThread, Failure, Source};
 
 /// A source that passes while the system's resolver finds an address for `host`, and otherwise
-/// fails as `UNRESOLVED`. A cache in the resolver can answer for a name server that is down.
+/// fails as `UNRESOLVED`.
+///
+/// A pass does not prove that a name server works: a cache or `/etc/hosts` can answer, and an IP
+/// address needs no lookup. Nor does it prove that anything listens at the address.
 pub fn lookup(host: impl Into<String>) -> impl Source + Clone {
     Lookup { host: host.into(), thread: DetachedThread::new() }
 }

@@ -5,11 +5,12 @@
 //! ```
 //! use healthz::{Check, Health};
 //!
-//! let payments = healthz::http::get("http://payments.internal/readyz");
+//! let payments = healthz::http::get("http://payments.internal/livez");
 //! assert!(Health::builder().check(Check::readiness("payments", payments)).build().is_ok());
 //! ```
 
 use std::fmt;
+use std::net::IpAddr;
 use std::sync::{Arc, OnceLock};
 
 use reqwest::redirect::Policy;
@@ -26,10 +27,21 @@ const BODY_LIMIT: usize = 64 * 1024;
 /// `{"health":"false"}` fails as `UNHEALTHY` under any status; the other service's reason is the
 /// private detail. The other reasons are `REFUSED`, `UNREACHABLE`, `UNRESOLVED`, `DISCONNECTED`,
 /// `TIMEOUT`, `UNAUTHORIZED` (401), `FORBIDDEN` (403), `EXHAUSTED` (429) and `HTTP_<status>`.
+///
+/// Each run opens a new connection, as the kubelet does. It goes through the proxy that
+/// `HTTP_PROXY`, `HTTPS_PROXY` or `ALL_PROXY` names, unless `NO_PROXY` lists the target. A target on
+/// loopback is never proxied.
+///
+/// A pass does not prove that the app's own client works, or that every server behind the address
+/// does. A proxy or a cache can also answer in the target's place.
+///
+/// Do not let two services check each other's `/readyz`: neither would ever become ready. Make the
+/// check [optional](crate::Check::optional), or leave it out on one side.
 pub fn get(url: impl AsRef<str>) -> Get {
     Get {
         url: Url::parse(url.as_ref()).map_err(|error| error.to_string()),
         statuses: None,
+        text: None,
         redirects: 0,
         configure: None,
         client: Arc::default(),
@@ -44,10 +56,11 @@ type Configure = dyn Fn(ClientBuilder) -> ClientBuilder + Send + Sync;
 pub struct Get {
     url: Result<Url, String>,
     statuses: Option<Vec<u16>>,
+    text: Option<String>,
     redirects: usize,
     configure: Option<Arc<Configure>>,
     /// Made at first use, when the options are final, and shared by clones.
-    client: Arc<OnceLock<Result<Client, Failure>>>,
+    client: Arc<OnceLock<Client>>,
 }
 
 impl Get {
@@ -57,13 +70,20 @@ impl Get {
         self
     }
 
+    /// Fails as `UNEXPECTED_BODY` unless the first 64 KiB of the body contain `text`. Use it for a
+    /// server that answers 200 with a maintenance page.
+    pub fn expect_body(mut self, text: impl Into<String>) -> Self {
+        self.text = Some(text.into());
+        self
+    }
+
     /// Follows up to `limit` redirects. Beware that a login page answers 200.
     pub fn follow_redirects(self, limit: usize) -> Self {
         Self { redirects: limit, client: Arc::default(), ..self }
     }
 
-    /// Adjusts the client, for certificates, default headers or a proxy. The redirect policy stays
-    /// that of [`follow_redirects`](Self::follow_redirects).
+    /// Adjusts the client, for certificates, default headers or a proxy. It cannot change the
+    /// redirect policy, keep connections open, or send a request for loopback through a proxy.
     pub fn client(
         self,
         configure: impl Fn(ClientBuilder) -> ClientBuilder + Send + Sync + 'static,
@@ -80,45 +100,48 @@ impl Get {
         }
     }
 
-    fn connected(&self) -> Result<&Client, Failure> {
-        let client = self.client.get_or_init(|| {
-            let builder = self
-                .configure
-                .iter()
-                .fold(Client::builder(), |builder, configure| configure(builder));
-            let policy =
-                if self.redirects == 0 { Policy::none() } else { Policy::limited(self.redirects) };
-            Ok(builder.redirect(policy).build()?)
-        });
-        client.as_ref().map_err(Failure::clone)
+    fn built_client(&self, url: &Url) -> Result<&Client, Failure> {
+        if let Some(client) = self.client.get() {
+            return Ok(client);
+        }
+        let configured =
+            self.configure.iter().fold(Client::builder(), |builder, configure| configure(builder));
+        let policy =
+            if self.redirects == 0 { Policy::none() } else { Policy::limited(self.redirects) };
+        // A kept connection would go on working after the server has closed its listener.
+        let builder = configured.redirect(policy).pool_max_idle_per_host(0);
+        // A proxy would answer for its own loopback.
+        let client = if is_loopback(url) { builder.no_proxy() } else { builder }.build()?;
+        Ok(self.client.get_or_init(|| client))
     }
 }
 
 impl Source for Get {
     async fn check(&self) -> Result<(), Failure> {
-        let request = self.connected()?.get(self.url()?.clone());
-        let response = request.send().await.map_err(failure)?;
+        let url = self.url()?;
+        let response = self.built_client(url)?.get(url.clone()).send().await.map_err(failure)?;
         let status = response.status();
         let is_expected = self
             .statuses
             .as_ref()
             .map_or(status.is_success(), |all| all.contains(&status.as_u16()));
-        let body = bounded_body(response).await;
-        if let Ok(body) = &body
-            && says_unhealthy(body)
-        {
-            return Err(Failure::new("UNHEALTHY").detail(String::from_utf8_lossy(body)));
+        match bounded_body(response).await {
+            Ok(body) if says_unhealthy(&body) => Err(Failure::new("UNHEALTHY").detail(body)),
+            _ if !is_expected => {
+                Err(status_failure(status.as_u16()).detail(format_args!("the status is {status}")))
+            }
+            Ok(body) if self.text.as_ref().is_some_and(|text| !body.contains(text)) => {
+                Err(Failure::new("UNEXPECTED_BODY").detail(format_args!("the body is {body:?}")))
+            }
+            body => body.map(drop).map_err(failure),
         }
-        if !is_expected {
-            return Err(
-                status_failure(status.as_u16()).detail(format_args!("the status is {status}"))
-            );
-        }
-        body.map(drop).map_err(failure)
     }
 
     fn validate_source(&self) -> Result<(), ConfigError> {
         self.url().map_err(ConfigError::new)?;
+        if self.text.as_deref() == Some("") {
+            return Err(ConfigError::new("`expect_body` needs a text that is not empty"));
+        }
         match &self.statuses {
             Some(all)
                 if all.is_empty() || all.iter().any(|status| !(100..600).contains(status)) =>
@@ -139,28 +162,42 @@ impl fmt::Debug for Get {
     }
 }
 
-async fn bounded_body(mut response: Response) -> reqwest::Result<Vec<u8>> {
-    let mut body = Vec::new();
-    while body.len() < BODY_LIMIT
-        && let Some(chunk) = response.chunk().await?
-    {
-        body.extend(chunk.iter().take(BODY_LIMIT - body.len()));
+fn is_loopback(url: &Url) -> bool {
+    let host = url.host_str().unwrap_or_default();
+    match host.trim_matches(['[', ']']).parse::<IpAddr>() {
+        // A connection to 0.0.0.0 goes to loopback too.
+        Ok(address) => address.to_canonical().is_loopback() || address.is_unspecified(),
+        Err(_) => host.trim_end_matches('.').rsplit('.').next() == Some("localhost"),
     }
-    Ok(body)
 }
 
-fn says_unhealthy(body: &[u8]) -> bool {
-    match serde_json::from_slice::<serde_json::Value>(body) {
+async fn bounded_body(mut response: Response) -> reqwest::Result<String> {
+    let mut body = Vec::new();
+    while body.len() < BODY_LIMIT {
+        let Some(chunk) = response.chunk().await? else { break };
+        body.extend(chunk.iter().take(BODY_LIMIT - body.len()));
+    }
+    Ok(String::from_utf8_lossy(&body).into_owned())
+}
+
+fn says_unhealthy(body: &str) -> bool {
+    match serde_json::from_str::<serde_json::Value>(body) {
         Ok(json) => json["health"] == "false" || json["health"] == false,
         // It may have been cut at the limit.
         Err(_) => {
-            let start = br#"{"health":"false""#;
-            body.iter().filter(|byte| !byte.is_ascii_whitespace()).take(start.len()).eq(start)
+            let start = r#"{"health":"false""#;
+            body.chars().filter(|c| !c.is_ascii_whitespace()).take(start.len()).eq(start.chars())
         }
     }
 }
 
 fn failure(error: reqwest::Error) -> Failure {
+    // Only this text tells that reqwest was built without TLS.
+    if reason::chain(&error).any(|cause| cause.to_string().ends_with("scheme is not http")) {
+        return Failure::new(ERROR).detail(
+            "https needs a TLS feature of reqwest: `cargo add reqwest@0.13 --features rustls`",
+        );
+    }
     let reason = match reason::in_chain(&error) {
         _ if error.is_timeout() => TIMEOUT,
         Some(reason) => reason,

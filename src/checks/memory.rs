@@ -11,14 +11,22 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::reason::{EXHAUSTED, io_failure};
-use crate::{ConfigError, DetachedThread, Failure, Source};
+use super::reason::{EXHAUSTED, classify};
+use crate::{ConfigError, DetachedThread, Failure, Source, Unit, measure};
 
 /// A source that fails as `EXHAUSTED` once the working set has reached `percent` of the limit.
 ///
 /// The working set is usage less inactive file cache, as the kubelet counts it. The limits of parent
 /// cgroups count too, and the fullest decides. With no limit it passes. Where there are no cgroups
-/// it is degraded, as `NO_CGROUP`.
+/// it is degraded, as `NO_CGROUP`. It reports the values `used` and, with a limit, `limit` and
+/// `usage`.
+///
+/// A pass does not prove that the host has memory left, or that the process is not slowed down by
+/// `memory.high` or by swapping. A container cannot see the cgroups above its own. With v1 it still
+/// learns their limit, but not how much of it other containers use; with v2 it learns neither.
+///
+/// File cache that is in active use counts as used, although the kernel could free it. An app that
+/// keeps reading large files can so reach the limit without being in danger.
 pub fn usage_below(percent: u8) -> MemoryUsage {
     MemoryUsage { percent, warning_percent: percent, cgroup: None, thread: DetachedThread::new() }
 }
@@ -52,6 +60,11 @@ impl Source for MemoryUsage {
     async fn check(&self) -> Result<(), Failure> {
         let given = self.cgroup.clone();
         let Usage { used, limit } = self.thread.run(move || fullest(given)).await?;
+        measure("used", used as f64, Unit::Bytes);
+        let Some(limit) = limit else { return Ok(()) };
+        measure("limit", limit as f64, Unit::Bytes);
+        measure("usage", 100.0 * used as f64 / limit.max(1) as f64, Unit::Percent);
+
         let reaches =
             |percent: u8| u128::from(used) * 100 >= u128::from(limit) * u128::from(percent);
         let failure = if reaches(self.percent) {
@@ -82,7 +95,7 @@ impl Source for MemoryUsage {
 
 struct Usage {
     used: u64,
-    limit: u64,
+    limit: Option<u64>,
 }
 
 /// The files of v2, then of v1: usage, limit, and the key in `memory.stat`.
@@ -90,23 +103,35 @@ const VERSIONS: [[&str; 3]; 2] = [
     ["memory.current", "memory.max", "inactive_file"],
     ["memory.usage_in_bytes", "memory.limit_in_bytes", "total_inactive_file"],
 ];
+/// For no limit, v1 gives a number near `i64::MAX` that depends on the size of a page.
+const UNLIMITED: u64 = 1 << 62;
+
+fn files_in(directory: &Path) -> Option<&'static [&'static str; 3]> {
+    VERSIONS.iter().find(|[usage, ..]| directory.join(usage).exists())
+}
 
 fn fullest(given: Option<PathBuf>) -> Result<Usage, Failure> {
-    let directories = given.clone().map_or_else(own_cgroups, |directory| vec![directory]);
+    let directories = match given {
+        Some(directory) if files_in(&directory).is_none() => {
+            let path = directory.display();
+            return Err(Failure::new("NO_CGROUP").detail(format_args!("none at {path}")));
+        }
+        // Only the real path leads up through the parents.
+        Some(directory) => vec![directory.canonicalize().map_err(classify)?],
+        None => own_cgroups(),
+    };
     let mut found = Vec::new();
     // A container may see only the top of its path, so missing levels are skipped.
     for directory in directories.iter().flat_map(|directory| directory.ancestors()) {
-        if let Some(files) = VERSIONS.iter().find(|[usage, ..]| directory.join(usage).exists()) {
-            found.push(read(directory, files).map_err(io_failure)?);
+        if let Some(files) = files_in(directory) {
+            found.push(read(directory, files).map_err(classify)?);
         }
     }
-    let share = |usage: &Usage| usage.used as f64 / usage.limit as f64;
-    found.into_iter().max_by(|a, b| share(a).total_cmp(&share(b))).ok_or_else(|| match given {
-        Some(directory) => {
-            Failure::new("NO_CGROUP").detail(format_args!("none at {}", directory.display()))
-        }
-        None => Failure::warning("NO_CGROUP").detail("this process has no memory cgroup"),
-    })
+    let share = |usage: &Usage| usage.limit.map(|limit| usage.used as f64 / limit.max(1) as f64);
+    // If none has a limit, this keeps the first, which is the process's own.
+    let fuller = |a, b| if share(&b) > share(&a) { b } else { a };
+    let none = || Failure::warning("NO_CGROUP").detail("this process has no memory cgroup");
+    found.into_iter().reduce(fuller).ok_or_else(none)
 }
 
 fn own_cgroups() -> Vec<PathBuf> {
@@ -129,13 +154,19 @@ fn own_cgroups() -> Vec<PathBuf> {
 
 fn read(directory: &Path, [usage, limit, inactive]: &[&str; 3]) -> io::Result<Usage> {
     let number = |file: &str| match fs::read_to_string(directory.join(file))?.trim() {
-        "max" => Ok(u64::MAX),
+        "max" => Ok(UNLIMITED),
         text => text
             .parse()
             .map_err(|_| io::Error::other(format!("{file} holds {text:?}, not a number"))),
     };
-    let stat = fs::read_to_string(directory.join("memory.stat")).unwrap_or_default();
-    let inactive =
-        stat.lines().find_map(|line| line.strip_prefix(inactive)?.strip_prefix(' ')?.parse().ok());
-    Ok(Usage { used: number(usage)?.saturating_sub(inactive.unwrap_or(0)), limit: number(limit)? })
+    let stats = fs::read_to_string(directory.join("memory.stat")).unwrap_or_default();
+    let stat = |key: &str| -> Option<u64> {
+        stats.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' ')?.parse().ok())
+    };
+    // With v1, this is the tightest limit of all the parents, even of those out of sight.
+    let limit = number(limit)?.min(stat("hierarchical_memory_limit").unwrap_or(UNLIMITED));
+    Ok(Usage {
+        used: number(usage)?.saturating_sub(stat(inactive).unwrap_or(0)),
+        limit: (limit < UNLIMITED).then_some(limit),
+    })
 }

@@ -10,12 +10,17 @@ pub mod http;
 pub mod kube;
 #[cfg(feature = "memory")]
 pub mod memory;
+#[cfg(feature = "pool")]
+pub mod pool;
+pub mod reason;
 #[cfg(feature = "redis")]
 pub mod redis;
 #[cfg(feature = "sqlx")]
 pub mod sqlx;
+#[cfg(feature = "sqlx-08")]
+pub mod sqlx_08;
 #[cfg(feature = "tcp")]
 pub mod tcp;
 
-#[allow(dead_code, reason = "each feature uses a part of it")]
-mod reason;
+#[cfg(any(feature = "sqlx", feature = "sqlx-08"))]
+mod sql;

@@ -17,14 +17,21 @@
 use futures_util::future::select_ok;
 use tokio::net::TcpStream;
 
-use super::reason::{io_failure, resolve};
+use super::reason::{classify, resolve};
 use crate::{ConfigError, DetachedThread, Failure, Source};
 
 /// A source that connects to `address`, given as `host:port`, and hangs up.
 ///
 /// The name is looked up for each run, and any of its addresses will do. The reasons are `REFUSED`,
-/// `UNREACHABLE`, `UNRESOLVED`, `EXHAUSTED` and `TIMEOUT`. The kernel accepts connections for a
-/// frozen process too, so prefer a check that speaks the server's protocol.
+/// `UNREACHABLE`, `UNRESOLVED`, `EXHAUSTED` and `TIMEOUT`.
+///
+/// A pass does not prove that the server works. The kernel accepts connections for a frozen process
+/// too, and so does a proxy or a sidecar with nothing behind it. Prefer a check that speaks the
+/// server's protocol.
+///
+/// **Do not use it for MySQL or MariaDB.** They count each hang-up as a broken handshake, and after
+/// `max_connect_errors` of them in a row (100 by default) they ban the host, and so the app too.
+/// Other servers that ban or log such clients, such as sshd, are a bad fit for the same reason.
 pub fn connect(address: impl ToString) -> impl Source + Clone {
     Connect { address: address.to_string(), resolver: DetachedThread::new() }
 }
@@ -46,7 +53,7 @@ impl Source for Connect {
         };
         // All at once, so that a silent address does not hide one that works.
         let attempts = addresses.into_iter().map(|address| Box::pin(TcpStream::connect(address)));
-        select_ok(attempts).await.map(drop).map_err(io_failure)
+        select_ok(attempts).await.map(drop).map_err(classify)
     }
 
     fn validate_source(&self) -> Result<(), ConfigError> {

@@ -78,7 +78,7 @@ impl State {
         self.last_path = path.into();
         let version = |lease: &Value| lease["metadata"]["resourceVersion"].clone();
         match (self.script.pop_front().unwrap_or(SERVE), method, &self.lease) {
-            (SERVE, _, _) if path == "/healthz" => (200, json!("ok")),
+            (SERVE, _, _) if path == "/readyz" => (200, json!("ok")),
             (SERVE, "NODE", _) if self.has_node => {
                 (200, json!({ "metadata": { "name": "node-1", "uid": "u-1" } }))
             }

@@ -6,6 +6,11 @@
 //! The reasons are `UNAUTHORIZED` (401), `FORBIDDEN` (403), `NOT_FOUND`, `CONFLICT`, `EXHAUSTED`
 //! (429), `HTTP_<status>`, `UNREACHABLE` and `TIMEOUT`.
 //!
+//! A default [`Client`] itself repeats a request that gets 429, 503 or 504, up to 15 times and with
+//! growing pauses. While those answers go on, a run therefore ends as `TIMEOUT`, after about ten
+//! requests. To see the real status at once, and to spare a server that is overloaded, give these
+//! sources a client whose [`Config`](kube::Config) has `default_retry` set to `false`.
+//!
 //! ```
 //! use healthz::kube::{LeaseRenewal, api_server};
 //! use healthz::{Check, ConfigError, Health, gate};
@@ -33,10 +38,14 @@ pub use self::renewal::LeaseRenewal;
 use super::reason::{ERROR, NOT_FOUND, UNAUTHORIZED, UNREACHABLE, status_failure};
 use crate::{Failure, Source};
 
-/// A source that passes while the API server answers `GET /healthz` with 200, and no other status.
+/// A source that passes while the API server answers `GET /readyz` with 200, and no other status.
+/// That fails as soon as the server begins to shut down.
+///
+/// A pass does not prove that the client may do anything else, since everyone may ask for
+/// `/readyz`. Behind a load balancer, it speaks only for the server that answered.
 pub fn api_server(client: Client) -> impl Source + Clone {
     move || async move {
-        let request = http::Request::get("/healthz").body(Body::empty())?;
+        let request = http::Request::get("/readyz").body(Body::empty())?;
         match client.send(request).await.map_err(failure)?.status() {
             http::StatusCode::OK => Ok(()),
             status => {

@@ -10,12 +10,15 @@ use k8s_openapi::jiff::Timestamp;
 use kube::api::PostParams;
 use kube::{Api, Client, Resource, ResourceExt};
 use parking_lot::Mutex;
+use tokio::time::{sleep, timeout};
 
 use super::{failure, status_of, validate_lease};
 use crate::{ConfigError, Failure, Source};
 
 const ATTEMPTS: usize = 3;
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
+/// The client may retry a read for minutes, and the owner is not worth a missed renewal.
+const NODE_PATIENCE: Duration = Duration::from_millis(500);
 const DEFAULT_DURATION_SECONDS: i32 = 40;
 
 type Decide = dyn Fn() -> Option<String> + Send + Sync;
@@ -25,7 +28,7 @@ type Decide = dyn Fn() -> Option<String> + Send + Sync;
 ///
 /// It creates the Lease if it is missing, and otherwise updates its cached copy with one request.
 /// After a conflict, a deletion or an error of the server it reads the Lease again, for three
-/// attempts in all. It needs `get`, `create` and `update` on leases.
+/// attempts in all. A default client adds [retries of its own](super) to each request. It needs `get`, `create` and `update` on leases.
 ///
 /// This is a heartbeat, not an election: it overwrites any other holder.
 #[must_use = "a source does nothing until it is given to a `Check`"]
@@ -139,7 +142,8 @@ impl LeaseRenewal {
             Owner::Given(owner) => (!owners.contains(owner)).then(|| owner.clone()),
             Owner::Node(_) if !owners.is_empty() => None,
             Owner::Node(node) => {
-                Api::<Node>::all(self.client.clone()).get(node).await.ok()?.owner_ref(&())
+                let nodes = Api::<Node>::all(self.client.clone());
+                timeout(NODE_PATIENCE, nodes.get(node)).await.ok()?.ok()?.owner_ref(&())
             }
         }
     }
@@ -159,7 +163,7 @@ impl Source for LeaseRenewal {
             };
             match status_of(&error) {
                 Some(404 | 409) if attempts < ATTEMPTS => {}
-                Some(500..) | None if attempts < ATTEMPTS => tokio::time::sleep(RETRY_PAUSE).await,
+                Some(500..) | None if attempts < ATTEMPTS => sleep(RETRY_PAUSE).await,
                 _ => return Err(failure(error)),
             }
         }

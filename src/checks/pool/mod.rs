@@ -1,0 +1,126 @@
+//! Checks the connection pool of any client, and tells a busy pool from a dead server and a leak.
+//!
+//! A closure that only borrows a connection cannot tell them apart: in all three cases it waits,
+//! and then fails as `TIMEOUT`. So heavy load would take every instance out of service at once.
+//!
+//! Implement [`Pool`] for a small type of your own, and give it to [`ping`]:
+//!
+//! ```
+//! use healthz::pool::{Pool, Usage};
+//! use healthz::{Failure, Source, reason::classify};
+//! # use std::io::Result as Io;
+//! # struct Connection;
+//! # impl Connection {
+//! #     async fn open(_: &str) -> Io<Self> { Ok(Self) }
+//! #     async fn execute(&self, _: &str) -> Io<()> { Ok(()) }
+//! # }
+//! # struct ClientPool { size: usize, idle: usize, max_size: usize }
+//! # impl ClientPool {
+//! #     async fn get(&self) -> Io<Connection> { std::future::pending().await }
+//! # }
+//!
+//! struct Database {
+//!     pool: ClientPool,
+//!     url: String,
+//! }
+//!
+//! impl Pool for Database {
+//!     type Connection = Connection;
+//!
+//!     fn usage(&self) -> Usage {
+//!         Usage::new(self.pool.size, self.pool.max_size).idle(self.pool.idle)
+//!     }
+//!
+//!     async fn acquire(&self) -> Result<Connection, Failure> {
+//!         self.pool.get().await.map_err(classify)
+//!     }
+//!
+//!     async fn ping(&self, connection: Connection) -> Result<(), Failure> {
+//!         connection.execute("SELECT 1").await.map_err(classify)
+//!     }
+//!
+//!     async fn ping_outside(&self) -> Result<(), Failure> {
+//!         let connection = Connection::open(&self.url).await.map_err(classify)?;
+//!         connection.execute("SELECT 1").await.map_err(classify)
+//!     }
+//! }
+//!
+//! # #[tokio::main(flavor = "current_thread", start_paused = true)]
+//! # async fn main() {
+//! # let (pool, url) = (ClientPool { size: 8, idle: 0, max_size: 8 }, String::new());
+//! // The app is using all the connections.
+//! let source = healthz::pool::ping(Database { pool, url });
+//! assert_eq!(source.check().await.unwrap_err().reason(), "BUSY");
+//! # }
+//! ```
+
+mod ping;
+
+#[cfg(any(feature = "sqlx", feature = "sqlx-08"))]
+pub(super) use self::ping::STEP_LIMIT;
+pub use self::ping::{Ping, ping};
+use crate::{Failure, Unit, measure};
+
+/// What [`ping`] needs from a pool. Give errors a reason with
+/// [`classify`](crate::reason::classify).
+///
+/// Any of the futures may be dropped before it ends. If the client blocks, as r2d2 does, run its
+/// calls on a [`DetachedThread`](crate::DetachedThread): one for `acquire`, and one for the pings.
+pub trait Pool: Send + Sync + 'static {
+    /// A borrowed connection, which goes back to the pool when it is dropped.
+    type Connection: Send;
+
+    /// How many connections the pool has at this moment.
+    fn usage(&self) -> Usage;
+
+    /// Waits for a connection, in the same queue as the app.
+    ///
+    /// A failure with the reason `TIMEOUT` or `ERROR` may only mean that the pool is busy, so the
+    /// check looks further. Any other failure is the result of the check.
+    fn acquire(&self) -> impl Future<Output = Result<Self::Connection, Failure>> + Send;
+
+    /// Sends a cheap request, such as `SELECT 1`, on `connection`.
+    fn ping(
+        &self,
+        connection: Self::Connection,
+    ) -> impl Future<Output = Result<(), Failure>> + Send;
+
+    /// Opens a connection of its own, without the pool and without retries, and sends the same
+    /// request. It should set the connection up as the pool does.
+    fn ping_outside(&self) -> impl Future<Output = Result<(), Failure>> + Send;
+}
+
+/// The size of a pool. The check reports it as the values `connections`, `max_connections` and
+/// `idle_connections`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Usage {
+    open: usize,
+    max: usize,
+    idle: Option<usize>,
+}
+
+impl Usage {
+    /// A pool that has `open` connections, in use or idle, and may have `max`.
+    pub fn new(open: usize, max: usize) -> Self {
+        Self { open, max, idle: None }
+    }
+
+    /// How many of the open connections are not in use.
+    #[must_use]
+    pub fn idle(self, idle: usize) -> Self {
+        Self { idle: Some(idle), ..self }
+    }
+
+    /// Idle connections do not count against this: each is idle for an instant between two users.
+    fn is_at_maximum(self) -> bool {
+        self.open >= self.max
+    }
+
+    fn measure(self) {
+        measure("connections", self.open as f64, Unit::Count);
+        measure("max_connections", self.max as f64, Unit::Count);
+        if let Some(idle) = self.idle {
+            measure("idle_connections", idle as f64, Unit::Count);
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! What differs between the SQL databases. `source.rs`, beside this file, is compiled once for each
+//! version of sqlx.
+
+use super::reason::{
+    EXHAUSTED, FORBIDDEN, NOT_FOUND, READ_ONLY, UNAUTHORIZED, UNAVAILABLE, of_sqlstate,
+};
+
+/// Told from names and codes alone, since the drivers' own types may not be compiled in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Dialect {
+    Postgres,
+    MySql,
+    Sqlite,
+    Unknown,
+}
+
+impl Dialect {
+    /// From the name of a driver, or the scheme of a URL.
+    pub(super) fn named(name: &str) -> Self {
+        match name.to_ascii_lowercase().as_str() {
+            "postgres" | "postgresql" => Self::Postgres,
+            "mysql" | "mariadb" => Self::MySql,
+            "sqlite" => Self::Sqlite,
+            _ => Self::Unknown,
+        }
+    }
+
+    pub(super) fn ping_query(self) -> &'static str {
+        match self {
+            // SQLite answers `SELECT 1` without its file, and in WAL mode it trusts its page cache.
+            Self::Sqlite => "PRAGMA shrink_memory; SELECT 1 FROM sqlite_master LIMIT 1",
+            _ => "SELECT 1",
+        }
+    }
+
+    /// A query that gives a row, or the error for a write, if the session cannot write.
+    pub(super) fn read_only_query(self) -> Option<&'static str> {
+        Some(match self {
+            Self::Postgres => "SELECT 1 WHERE current_setting('transaction_read_only') = 'on'",
+            // Each server has only some of these, and `SELECT @@name` fails for the others.
+            Self::MySql => {
+                "SHOW VARIABLES WHERE Value NOT IN ('OFF', '0') AND Variable_name IN \
+                 ('read_only', 'innodb_read_only', 'transaction_read_only', 'tx_read_only')"
+            }
+            // The only write that needs no table and changes no data. `BEGIN IMMEDIATE` succeeds on
+            // a read-only file.
+            Self::Sqlite => "PRAGMA shrink_memory; PRAGMA incremental_vacuum(1)",
+            Self::Unknown => return None,
+        })
+    }
+
+    /// The reason for an error of the database, with this code and this text.
+    pub(super) fn reason(self, code: Option<&str>, text: &str) -> Option<&'static str> {
+        Some(match self {
+            // MySQL's SQLSTATEs are too coarse. Its own number opens the text.
+            Self::MySql => match text.split([' ', ':']).next()? {
+                "1045" | "1130" | "1698" | "1820" | "1862" | "3118" | "4151" => UNAUTHORIZED,
+                "1044" | "1129" => FORBIDDEN,
+                "1040" | "1203" | "1226" => EXHAUSTED,
+                "1047" | "1053" => UNAVAILABLE,
+                "1049" => NOT_FOUND,
+                _ => return of_sqlstate(code?),
+            },
+            // The low byte of an extended code is the primary one.
+            Self::Sqlite => match code?.parse::<u32>().ok()? & 0xff {
+                3 => FORBIDDEN,
+                5 | 6 => UNAVAILABLE,
+                7 | 13 => EXHAUSTED,
+                8 => READ_ONLY,
+                11 | 26 => "CORRUPT",
+                14 => NOT_FOUND,
+                _ => return None,
+            },
+            Self::Postgres | Self::Unknown => return of_sqlstate(code?),
+        })
+    }
+}

@@ -1,0 +1,185 @@
+//! The sources for sqlx. The module that includes this file names its version `driver`.
+
+use std::sync::Arc;
+
+use tokio::sync::Mutex;
+
+use super::driver::pool::PoolConnection;
+use super::driver::{ConnectOptions, Connection, Database, Error, Executor, Pool};
+use crate::Failure;
+use crate::checks::pool::{self, Ping, STEP_LIMIT, Usage};
+use crate::checks::reason::{DISCONNECTED, READ_ONLY, TIMEOUT, classify};
+use crate::checks::sql::Dialect;
+
+/// A source that runs `SELECT 1` on a connection from `pool`. For SQLite it reads the file.
+///
+/// A pool that is only busy degrades the check, as `BUSY`, and a leak fails it as `EXHAUSTED`;
+/// [`pool::ping`] has the rules. The other reasons are `REFUSED`, `UNREACHABLE`, `UNRESOLVED`,
+/// `DISCONNECTED`, `TIMEOUT`, `UNAUTHORIZED`, `FORBIDDEN`, `UNAVAILABLE`, `NOT_FOUND` and, for
+/// SQLite, `CORRUPT`. A run that fails or times out closes its connection, except with SQLite.
+///
+/// # What a pass does not prove
+///
+/// - That writes work. Use [`writable`] for that.
+/// - That the app's tables exist, or that it may read them.
+/// - That a new connection can be opened: a changed password shows only when the pool needs one.
+/// - That a SQLite file still has its name, or that all of its pages are intact.
+///
+/// sqlx counts the connections that it is still trying to open. So if a full PostgreSQL server
+/// gives the pool none at all while the app keeps asking, that reads as `BUSY` for the first minute.
+pub fn ping<DB: Database>(pool: Pool<DB>) -> Ping<impl pool::Pool>
+where
+    for<'c> &'c mut DB::Connection: Executor<'c, Database = DB>,
+{
+    pool::ping(Sql::new(pool, Need::Read))
+}
+
+/// Like [`ping`], but it also fails, as `READ_ONLY`, while the session may not write: on a standby,
+/// after a failover, or because of a setting.
+///
+/// It asks the server for its settings, and writes nothing. SQLite has no such setting, so there it
+/// takes the write lock for an instant. It closes a read-only connection, so that the pool's next
+/// one can reach a new primary.
+///
+/// A pass does not prove that the user may write to a table, that the disk has room, or that a
+/// synchronous standby would confirm a commit. A MySQL server with `read_only` fails the check even
+/// for an administrator, who could still write.
+pub fn writable<DB: Database>(pool: Pool<DB>) -> Ping<impl pool::Pool>
+where
+    for<'c> &'c mut DB::Connection: Executor<'c, Database = DB>,
+{
+    pool::ping(Sql::new(pool, Need::Write))
+}
+
+enum Need {
+    Read,
+    Write,
+}
+
+struct Sql<DB: Database> {
+    pool: Pool<DB>,
+    need: Need,
+    dialect: Dialect,
+    /// Held by the task in `acquire_to_the_end`, so that there is only one.
+    acquiring: Arc<Mutex<()>>,
+}
+
+impl<DB: Database> Sql<DB>
+where
+    for<'c> &'c mut DB::Connection: Executor<'c, Database = DB>,
+{
+    fn new(pool: Pool<DB>, need: Need) -> Self {
+        let dialect = match DB::NAME {
+            "Any" => Dialect::named(pool.connect_options().to_url_lossy().scheme()),
+            name => Dialect::named(name),
+        };
+        Self { pool, need, dialect, acquiring: Arc::default() }
+    }
+
+    async fn query(&self, connection: &mut DB::Connection) -> Result<(), Failure> {
+        let Need::Write = self.need else {
+            let result = connection.execute(self.dialect.ping_query()).await;
+            return result.map(drop).map_err(|error| self.failure(error));
+        };
+        let query = self.dialect.read_only_query();
+        let query = query.ok_or("`writable` knows only PostgreSQL, MySQL and SQLite")?;
+        let rows = connection.fetch_all(query).await.map_err(|error| self.failure(error))?;
+        // SQLite says it with an error, and gives a row for a page that it has freed.
+        if rows.is_empty() || self.dialect == Dialect::Sqlite {
+            return Ok(());
+        }
+        Err(Failure::new(READ_ONLY).detail("the server is a standby, or is set to read-only"))
+    }
+
+    /// sqlx closes the connection that it was testing if `acquire` is dropped. A SQLite database in
+    /// memory is erased with its last connection, so this goes on in a task.
+    async fn acquire_to_the_end(&self) -> Result<PoolConnection<DB>, Failure> {
+        let (turn, acquire) = (self.acquiring.clone().lock_owned().await, self.pool.acquire());
+        let task = tokio::spawn(async move {
+            let _turn = turn;
+            acquire.await
+        });
+        task.await?.map_err(|error| self.failure(error))
+    }
+
+    /// A connection outside the pool that has been through the pool's `after_connect`. Only a copy
+    /// of the pool can run that.
+    async fn connect_like_the_pool(&self) -> Result<DB::Connection, Error> {
+        let options = self.pool.options().clone().min_connections(0).acquire_timeout(STEP_LIMIT);
+        let options = options.idle_timeout(None).max_lifetime(None);
+        let copy = options.connect_lazy_with((*self.pool.connect_options()).clone());
+        Ok(copy.acquire().await?.detach())
+    }
+
+    fn failure(&self, error: Error) -> Failure {
+        let reason = match &error {
+            Error::Database(error) => {
+                self.dialect.reason(error.code().as_deref(), &error.to_string())
+            }
+            Error::PoolClosed => Some(DISCONNECTED),
+            Error::PoolTimedOut => Some(TIMEOUT),
+            _ => None,
+        };
+        match reason {
+            Some(reason) => Failure::new(reason).caused_by(error),
+            None => classify(error),
+        }
+    }
+}
+
+impl<DB: Database> pool::Pool for Sql<DB>
+where
+    for<'c> &'c mut DB::Connection: Executor<'c, Database = DB>,
+{
+    type Connection = PoolConnection<DB>;
+
+    fn usage(&self) -> Usage {
+        let max = self.pool.options().get_max_connections();
+        Usage::new(self.pool.size() as usize, max as usize).idle(self.pool.num_idle())
+    }
+
+    async fn acquire(&self) -> Result<Self::Connection, Failure> {
+        match self.dialect {
+            Dialect::Sqlite => self.acquire_to_the_end().await,
+            _ => self.pool.acquire().await.map_err(|error| self.failure(error)),
+        }
+    }
+
+    async fn ping(&self, mut connection: Self::Connection) -> Result<(), Failure> {
+        if self.dialect == Dialect::Sqlite {
+            return self.query(&mut connection).await;
+        }
+        let mut in_flight = InFlight(None);
+        let result = self.query(in_flight.0.insert(connection)).await;
+        if let (Some(connection), Err(_)) = (in_flight.0.take(), &result) {
+            let _ = connection.close().await;
+        }
+        result
+    }
+
+    async fn ping_outside(&self) -> Result<(), Failure> {
+        // A pool hides most errors behind retries, so a bare connection comes first.
+        let bare = self.pool.connect_options().connect().await;
+        let _ = bare.map_err(|error| self.failure(error))?.close().await;
+
+        let mut connection = self.connect_like_the_pool().await.map_err(|error| match error {
+            Error::PoolTimedOut => Failure::new(TIMEOUT).detail(
+                "the server answers, but the pool's `after_connect` fails or hangs; see sqlx's log",
+            ),
+            error => self.failure(error),
+        })?;
+        let result = self.query(&mut connection).await;
+        let _ = connection.close().await;
+        result
+    }
+}
+
+/// A pooled connection in the middle of a query. Dropped as it is, sqlx would wait for the answer
+/// without a limit, and the pool would lose that slot for as long as the server is frozen.
+struct InFlight<DB: Database>(Option<PoolConnection<DB>>);
+
+impl<DB: Database> Drop for InFlight<DB> {
+    fn drop(&mut self) {
+        drop(self.0.take().map(PoolConnection::detach));
+    }
+}
