@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use actix_web::web::{self, Bytes, Data, Path};
 use actix_web::{App, HttpResponse, HttpServer};
-use healthz::{Check, Health, Watchdog};
+use healthz::{Check, Health, Watchdog, actix::HealthMiddleware};
 use store::Store;
 
 #[actix_web::main]
@@ -27,9 +27,10 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
         workers.attach();
         App::new()
             .app_data(store.clone())
-            .service(healthz::actix::routes(health.clone()))
             .route("/", web::get().to(|| async { "PUT, GET or DELETE /kv/<key>\n" }))
             .service(web::resource("/kv/{key}").get(read).put(write).delete(delete))
+            // Last, so that probes get past any other middleware.
+            .wrap(HealthMiddleware::new(health.clone()))
     })
     // Without this, actix stops at the signal, before any load balancer has noticed.
     .shutdown_signal(drained)

@@ -32,14 +32,14 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
         .route("/kv/{key}", get(read).put(write).delete(delete))
         .with_state(store)
         .layer(TimeoutLayer::with_status_code(StatusCode::REQUEST_TIMEOUT, Duration::from_secs(10)))
-        .layer(trace)
-        // Last, so that probes get past the timeout and stay out of the trace log.
-        .layer(HealthLayer::new(health));
+        .layer(trace);
+    // Around the whole app, so that probes get past the timeout and stay out of the trace log.
+    let app = HealthLayer::new(health).around(app);
 
     let address = std::env::var("ADDR").unwrap_or("127.0.0.1:3000".into());
     let listener = tokio::net::TcpListener::bind(address).await?;
     store::print_tour(listener.local_addr()?);
-    Ok(axum::serve(listener, app).await?)
+    Ok(axum::serve(listener, app.into_make_service()).await?)
 }
 
 async fn read(store: State<Arc<Store>>, Path(key): Path<String>) -> Result<Vec<u8>, StatusCode> {

@@ -2,7 +2,7 @@
 
 use futures_util::FutureExt;
 use healthz_core::Endpoints;
-use healthz_core::internal::{Answer, Content, HeaderSource, Request, Responder};
+use healthz_core::adapter::{Request, Responder};
 
 #[derive(Default)]
 pub struct Raw<'a> {
@@ -21,31 +21,29 @@ impl Request for Raw<'_> {
         self.query
     }
 
-    fn accept(&self) -> impl Iterator<Item = &[u8]> {
-        std::iter::once(self.accept)
-    }
-}
-
-impl HeaderSource for Raw<'_> {
-    fn header(&self, _: &str) -> Option<&[u8]> {
-        Some(self.authorization)
+    fn headers(&self, name: &str) -> impl Iterator<Item = &[u8]> {
+        std::iter::once(if name == "accept" { self.accept } else { self.authorization })
     }
 }
 
 /// The status and the body, or `None` if the path is the app's. The checks must be handles.
 pub fn ask(endpoints: Endpoints, request: &Raw<'_>) -> Option<(u16, String)> {
     let responder = Responder::new(endpoints);
-    let response = match responder.answer(responder.route(request.path)?, request) {
-        Answer::Now(response) => response,
-        Answer::Later(response) => response.now_or_never().unwrap(),
-    };
-    let body = String::from_utf8(response.body.into()).unwrap();
-    match response.content {
-        Content::Json | Content::HealthJson => {
+    let answer = || Some(responder.route(request.path)?.answer(request));
+    let reply = answer()?.now_or_never().unwrap();
+    let again = answer()?;
+    if again.is_ready() {
+        assert_eq!(again.now_or_never().unwrap().status(), reply.status());
+    }
+    let body = String::from_utf8(reply.body().into()).unwrap();
+    match reply.headers().find(|(name, _)| *name == "content-type") {
+        Some((_, kind)) if kind.ends_with("json") => {
             drop(serde_json::from_str::<serde_json::Value>(&body).unwrap())
         }
-        Content::Text => assert!(!body.contains(|c: char| c.is_control() && c != '\n')),
-        Content::Html => {}
+        Some((_, kind)) if kind.starts_with("text/plain") => {
+            assert!(!body.contains(|c: char| c.is_control() && c != '\n'))
+        }
+        _ => {}
     }
-    Some((response.status, body))
+    Some((reply.status(), body))
 }

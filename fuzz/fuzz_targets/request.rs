@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use healthz_core::{Check, Details, Endpoints, Failure, Flag, Format, Health};
+use healthz_core::{Check, Details, Endpoints, Failure, Flag, Format, Health, Probe, Reply};
 use healthz_fuzz::{Raw, ask};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
@@ -24,6 +24,12 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let endpoints =
         endpoints.format(if options & 2 == 0 { Format::Etcd } else { Format::Kubernetes });
     let endpoints = endpoints.prefix(if options & 4 == 0 { "" } else { "/p" });
+    let endpoints = endpoints.route("/own/readyz", Probe::Ready).route_with(
+        "/livez/readyz",
+        Probe::Ready,
+        |report| Reply::empty(if report.is_healthy() { 200 } else { 503 }),
+    );
+    let endpoints = if options & 16 == 0 { endpoints } else { endpoints.without_default_routes() };
     let is_private = options & 8 != 0;
     let Some((status, body)) =
         ask(if is_private { endpoints.status_only() } else { endpoints }, &request)

@@ -1,27 +1,22 @@
 //! Translates between the types of actix-web and those of the core.
 
 use std::convert::Infallible;
-use std::future::{Ready, ready};
-use std::sync::LazyLock;
+use std::pin::Pin;
+use std::ptr;
+use std::sync::OnceLock;
+use std::task::{Context, Poll, ready};
 
-use actix_web::HttpResponse;
-use actix_web::body::{BoxBody, SizedStream};
+use actix_web::body::{self, BoxBody, SizedStream};
 use actix_web::dev::{ServiceRequest, ServiceResponse};
 use actix_web::http::StatusCode;
-use actix_web::http::header::{ACCEPT, ALLOW, HeaderName, HeaderValue};
+use actix_web::http::header::{ACCEPT, HeaderName, HeaderValue};
 use actix_web::web::Bytes;
-use futures_util::future::{Either, LocalBoxFuture};
+use actix_web::{HttpRequest, HttpResponse};
 use futures_util::stream;
-use healthz_core::internal::{Answer, Content, HeaderSource, Request, Response};
+use healthz_core::Reply;
+use healthz_core::adapter::{Answer, Request, Route};
 
-static HEADERS: LazyLock<[[(HeaderName, HeaderValue); 3]; Content::ALL.len()]> =
-    LazyLock::new(|| {
-        let header =
-            |(name, value)| (HeaderName::from_static(name), HeaderValue::from_static(value));
-        Content::ALL.map(|content| content.headers().map(header))
-    });
-
-pub(crate) struct Incoming<'a>(pub(crate) &'a ServiceRequest);
+struct Incoming<'a>(&'a ServiceRequest);
 
 impl Request for Incoming<'_> {
     fn method(&self) -> &str {
@@ -32,49 +27,75 @@ impl Request for Incoming<'_> {
         self.0.uri().query()
     }
 
-    fn accept(&self) -> impl Iterator<Item = &[u8]> {
-        self.0.headers().get_all(ACCEPT).map(HeaderValue::as_bytes)
+    #[inline(always)]
+    fn headers(&self, name: &str) -> impl Iterator<Item = &[u8]> {
+        let values = match name {
+            // Every probe looks for it, and a constant needs no parsing.
+            "accept" => self.0.headers().get_all(ACCEPT),
+            name => self.0.headers().get_all(name),
+        };
+        values.map(HeaderValue::as_bytes)
     }
 }
 
-impl HeaderSource for Incoming<'_> {
-    fn header(&self, name: &str) -> Option<&[u8]> {
-        self.0.headers().get(name).map(HeaderValue::as_bytes)
+/// The future of the response on a health route.
+#[derive(Debug)]
+pub struct Answering {
+    request: HttpRequest,
+    answer: Answer,
+}
+
+impl Answering {
+    pub(crate) fn new(route: Route<'_>, request: &ServiceRequest) -> Self {
+        Self { answer: route.answer(&Incoming(request)), request: request.request().clone() }
     }
 }
 
-pub(crate) type Reply = Either<
-    Ready<actix_web::Result<ServiceResponse>>,
-    LocalBoxFuture<'static, actix_web::Result<ServiceResponse>>,
->;
+impl Future for Answering {
+    type Output = actix_web::Result<ServiceResponse>;
 
-pub(crate) fn reply(request: ServiceRequest, answer: Answer) -> Reply {
-    match answer {
-        Answer::Now(response) => Either::Left(ready(Ok(request.into_response(outgoing(response))))),
-        Answer::Later(response) => {
-            Either::Right(Box::pin(
-                async move { Ok(request.into_response(outgoing(response.await))) },
-            ))
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let reply = ready!(Pin::new(&mut self.answer).poll(cx));
+        Poll::Ready(Ok(ServiceResponse::new(self.request.clone(), outgoing(reply))))
+    }
+}
+
+fn outgoing(reply: Reply) -> HttpResponse {
+    let status = StatusCode::from_u16(reply.status()).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+    let mut response = HttpResponse::with_body(status, ());
+    let mut insert = |(name, value)| drop(response.headers_mut().insert(name, value));
+    let head_length = match kept_headers(&reply) {
+        Some(headers) => {
+            headers.iter().cloned().for_each(insert);
+            None
         }
-    }
+        None => {
+            let parse =
+                |(name, value): (&str, &str)| Some((name.parse().ok()?, value.parse().ok()?));
+            reply.headers().filter_map(parse).for_each(&mut insert);
+            let length = reply.headers().find(|(name, _)| *name == "content-length");
+            length.and_then(|(_, length)| length.parse().ok())
+        }
+    };
+    // actix takes `Content-Length` from the body's size, and sends no body for HEAD.
+    response.set_body(match (status, head_length) {
+        (StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED, _) => BoxBody::new(body::None::new()),
+        (_, Some(length)) => {
+            BoxBody::new(SizedStream::new(length, stream::empty::<Result<Bytes, Infallible>>()))
+        }
+        (_, None) => BoxBody::new(reply.into_body()),
+    })
 }
 
-fn outgoing(answer: Response) -> HttpResponse {
-    let body = match answer.head_length {
-        // actix takes `Content-Length` from the body's size, and sends no body for HEAD.
-        Some(length) => BoxBody::new(SizedStream::new(
-            length as u64,
-            stream::empty::<Result<Bytes, Infallible>>(),
-        )),
-        None => BoxBody::new(answer.body),
-    };
-    let status = StatusCode::from_u16(answer.status).unwrap_or(StatusCode::SERVICE_UNAVAILABLE);
-    let mut response = HttpResponse::with_body(status, body);
-    for (name, value) in &HEADERS[answer.content as usize] {
-        response.headers_mut().insert(name.clone(), value.clone());
-    }
-    if answer.allow {
-        response.headers_mut().insert(ALLOW, HeaderValue::from_static(Response::ALLOW));
-    }
-    response
+/// Cloning a header is cheaper than parsing one, so the few usual sets are kept.
+fn kept_headers(reply: &Reply) -> Option<&'static [(HeaderName, HeaderValue)]> {
+    type Kept = (&'static [(&'static str, &'static str)], Vec<(HeaderName, HeaderValue)>);
+    static KEPT: [OnceLock<Kept>; 8] = [const { OnceLock::new() }; 8];
+
+    let wanted = reply.static_headers()?;
+    let parse = |&(name, value)| (HeaderName::from_static(name), HeaderValue::from_static(value));
+    KEPT.iter().find_map(|slot| {
+        let (headers, parsed) = slot.get_or_init(|| (wanted, wanted.iter().map(parse).collect()));
+        ptr::eq(*headers, wanted).then_some(&**parsed)
+    })
 }

@@ -23,6 +23,7 @@
 //! ```
 
 mod convert;
+mod drain;
 mod middleware;
 mod routes;
 

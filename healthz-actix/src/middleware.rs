@@ -5,16 +5,18 @@ use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
 
 use actix_web::Error;
-use actix_web::body::EitherBody;
+use actix_web::body::{BoxBody, EitherBody};
 use actix_web::dev::{Service, ServiceRequest, ServiceResponse, Transform};
 use futures_util::future::{Either, LocalBoxFuture, MapOk, TryFutureExt};
 use futures_util::lock::Mutex;
 use healthz_core::Endpoints;
-use healthz_core::internal::Responder;
+use healthz_core::adapter::Responder;
 
-use crate::convert::{Incoming, Reply, reply};
+use crate::convert::Answering;
+use crate::drain::{Farewell, WithFarewell};
 
-/// Answers the health routes, and passes every other request on untouched.
+/// Answers the health routes, and passes every other request on. During a drain it adds
+/// `Connection: close` to HTTP/1 responses, except upgrades, so that kept-alive clients leave.
 ///
 /// Give it to the **last** `App::wrap`, which is the outermost. Then probes get past auth, CORS,
 /// redirects and the access log, and the app's routes do not.
@@ -25,7 +27,7 @@ pub struct HealthMiddleware(Responder);
 impl HealthMiddleware {
     /// Takes a [`Health`](healthz_core::Health), or [`Endpoints`] with options.
     pub fn new(endpoints: impl Into<Endpoints>) -> Self {
-        Self(Responder::new(endpoints.into()))
+        Self(Responder::new(endpoints))
     }
 }
 
@@ -41,7 +43,7 @@ where
 
     fn new_transform(&self, app: S) -> Self::Future {
         ready(Ok(HealthService {
-            responder: self.0.clone(),
+            responder: Rc::new(self.0.clone()),
             app: Rc::new(App { service: app, queue: Mutex::new(()) }),
         }))
     }
@@ -49,7 +51,8 @@ where
 
 #[derive(Debug)]
 pub struct HealthService<S> {
-    responder: Responder,
+    /// Each request holds it, and an `Rc` spares the workers a shared counter.
+    responder: Rc<Responder>,
     app: Rc<App<S>>,
 }
 
@@ -69,8 +72,9 @@ where
 {
     type Response = ServiceResponse<EitherBody<B>>;
     type Error = Error;
-    type Future =
-        Either<Wrapped<Reply, actix_web::body::BoxBody, B>, Wrapped<Forwarded<S::Future, B>, B, B>>;
+    type Future = WithFarewell<
+        Either<Wrapped<Answering, BoxBody, B>, Wrapped<Forwarded<S::Future, B>, B, B>>,
+    >;
 
     /// Always ready, so that probes are answered while the app is not. `call` waits for the app.
     fn poll_ready(&self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
@@ -78,11 +82,11 @@ where
     }
 
     fn call(&self, request: ServiceRequest) -> Self::Future {
+        let farewell = Farewell::new(&self.responder, &request);
         if let Some(route) = self.responder.route(request.uri().path()) {
-            let answer = self.responder.answer(route, &Incoming(&request));
-            return Either::Left(
-                reply(request, answer).map_ok(ServiceResponse::map_into_right_body),
-            );
+            let response = Answering::new(route, &request);
+            return farewell
+                .after(Either::Left(response.map_ok(ServiceResponse::map_into_right_body)));
         }
         let has_no_queue = self.app.queue.try_lock().is_some();
         let noop = &mut Context::from_waker(Waker::noop());
@@ -101,6 +105,6 @@ where
                     }))
                 }
             };
-        Either::Right(forwarded.map_ok(ServiceResponse::map_into_left_body))
+        farewell.after(Either::Right(forwarded.map_ok(ServiceResponse::map_into_left_body)))
     }
 }

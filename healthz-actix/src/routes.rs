@@ -1,21 +1,28 @@
 //! The health routes as services of an `App`.
 
+use std::future::ready;
+use std::rc::Rc;
+
+use actix_web::HttpResponse;
 use actix_web::dev::{AppService, HttpServiceFactory, ResourceDef, ServiceRequest, fn_service};
 use actix_web::guard::{Guard, fn_guard};
+use futures_util::future::Either;
 use healthz_core::Endpoints;
-use healthz_core::internal::{Answer, Responder};
+use healthz_core::adapter::Responder;
 
-use crate::convert::{Incoming, reply};
+use crate::convert::Answering;
+use crate::drain::Farewell;
 
 /// The health routes, for `App::service`. Takes a [`Health`](healthz_core::Health), or
 /// [`Endpoints`] with options.
 ///
 /// Register it before any catch-all route or scope. To move the routes, use [`Endpoints::prefix`],
 /// not a scope. Middleware from `App::wrap` answers probes first; to get past it, use
-/// [`HealthMiddleware`](crate::HealthMiddleware) instead.
+/// [`HealthMiddleware`](crate::HealthMiddleware) instead. Only that middleware can also tell the
+/// app's clients to leave during a drain.
 #[must_use = "the routes do nothing until they are given to `App::service`"]
 pub fn routes(endpoints: impl Into<Endpoints>) -> impl HttpServiceFactory + Clone + Send + 'static {
-    Routes(Responder::new(endpoints.into()))
+    Routes(Responder::new(endpoints))
 }
 
 #[derive(Clone)]
@@ -23,21 +30,25 @@ struct Routes(Responder);
 
 impl HttpServiceFactory for Routes {
     fn register(self, app: &mut AppService) {
-        for root in self.0.roots() {
+        let roots = self.0.root_paths().map(ResourceDef::prefix);
+        for resource in roots.chain(self.0.exact_paths().map(ResourceDef::new)) {
             // actix matches the decoded path, but `/%68ealthz` belongs to the app.
             let responder = self.0.clone();
             let is_ours =
                 fn_guard(move |request| responder.route(request.head().uri.path()).is_some());
-            let responder = self.0.clone();
+            let responder = Rc::new(self.0.clone());
             let service = fn_service(move |request: ServiceRequest| {
-                let answer = match responder.route(request.uri().path()) {
-                    Some(route) => responder.answer(route, &Incoming(&request)),
-                    None => Answer::Now(Responder::misplaced(&Incoming(&request))),
-                };
-                reply(request, answer)
+                let farewell = Farewell::new(&responder, &request);
+                farewell.after(match responder.route(request.uri().path()) {
+                    Some(route) => Either::Left(Answering::new(route, &request)),
+                    // The guard lets no such path in.
+                    None => {
+                        Either::Right(ready(Ok(request.into_response(HttpResponse::NotFound()))))
+                    }
+                })
             });
             let guards: Vec<Box<dyn Guard>> = vec![Box::new(is_ours)];
-            app.register_service(ResourceDef::prefix(root), Some(guards), service, None);
+            app.register_service(resource, Some(guards), service, None);
         }
     }
 }

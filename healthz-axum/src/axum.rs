@@ -1,53 +1,64 @@
-//! The health routes in an axum app, in any of three ways.
+//! The health routes in an axum app.
 //!
-//! ```
+//! Put them [around](HealthLayer::around) the finished app:
+//!
+//! ```no_run
 //! # mod healthz { pub use healthz_core::*; pub use healthz_axum::axum; }
-//! use axum::{Router, body::Body, extract::Request, routing::get};
+//! use axum::{Router, routing::get};
 //! use healthz::{Health, axum::HealthLayer};
-//! use tower::{Layer, ServiceExt};
 //!
 //! # #[tokio::main(flavor = "current_thread")]
 //! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
 //! let health = Health::builder().build()?;
-//! let api = Router::new().route("/", get(|| async { "hello" }));
+//! let app = Router::new().route("/", get(|| async { "hello" }));
 //!
-//! // 1. As a layer. Add it last: after every route, fallback, merge and other layer.
-//! let app: Router = api.clone().layer(HealthLayer::new(health.clone()));
-//!
-//! // 2. As a router. Merge the app into it, not the other way round.
-//! let app: Router = healthz::axum::router(health.clone()).merge(api.clone());
-//!
-//! // 3. Around the app, which is the fastest. This is the form that `axum::serve` takes:
-//! let service = HealthLayer::new(health).layer(api);
-//! let make_service = axum::ServiceExt::<Request>::into_make_service(service.clone());
-//!
-//! let response = service.oneshot(Request::get("/readyz").body(Body::empty())?).await?;
-//! assert_eq!(response.status(), 200);
+//! let listener = tokio::net::TcpListener::bind("127.0.0.1:3000").await?;
+//! axum::serve(listener, HealthLayer::new(health).around(app).into_make_service()).await?;
 //! # Ok(())
 //! # }
 //! ```
+//!
+//! Where the result must be a `Router`, there are two more ways. In both, the order matters:
+//!
+//! ```
+//! # mod healthz { pub use healthz_core::*; pub use healthz_axum::axum; }
+//! # use axum::Router;
+//! # use healthz::{Health, axum::HealthLayer};
+//! # let (health, api) = (Health::builder().build()?, Router::new());
+//! // As a layer. Add it last: after every route, fallback, merge and other layer.
+//! let app: Router = api.clone().layer(HealthLayer::new(health.clone()));
+//!
+//! // As a router. Merge the app into it, not the other way round.
+//! let app: Router = healthz::axum::router(health).merge(api);
+//! # Ok::<(), healthz::ConfigError>(())
+//! ```
 
+use std::any::Any;
 use std::convert::Infallible;
 use std::task::{Context, Poll};
 
 use axum::body::{Body, HttpBody};
 use axum::extract::OriginalUri;
-use axum::{BoxError, Router};
+use axum::extract::connect_info::IntoMakeServiceWithConnectInfo;
+use axum::routing::IntoMakeService;
+use axum::{BoxError, Router, ServiceExt};
 use bytes::Bytes;
-use healthz_core::Endpoints;
-use healthz_core::internal::Responder;
+use healthz_core::adapter::Responder;
+use healthz_core::{Endpoints, Reply};
 use http::{Request, Response};
 use tower::{Layer, Service, service_fn};
 
-use crate::convert::{Incoming, outgoing};
+use crate::convert::outgoing;
 use crate::dispatch::EitherBody;
 pub use crate::dispatch::ResponseFuture;
 
-/// Answers the health routes, and passes every other request on untouched.
+/// Answers the health routes, and passes every other request on. During a drain it adds
+/// `Connection: close` to HTTP/1 responses, except upgrades, so that kept-alive clients leave.
 ///
-/// **Add it last.** `Router::layer` wraps only what exists when it is called: a fallback or a
-/// wildcard route added later answers `/healthz` itself, perhaps with 200, and a later `merge` can
-/// turn it into 404. A layer added later, such as auth, answers probes first.
+/// Put it [around](Self::around) the app. If you give it to `Router::layer` instead, **add it
+/// last**, because that wraps only what exists when it is called. A fallback or a wildcard route
+/// added later answers `/healthz` itself, perhaps with 200, and a later `merge` can turn it into
+/// 404. A layer added later, such as auth, answers probes first.
 ///
 /// The service is always ready, so that probes are answered while the app is not; put load shedding
 /// inside it.
@@ -58,7 +69,17 @@ pub struct HealthLayer(Responder);
 impl HealthLayer {
     /// Takes a [`Health`](healthz_core::Health), or [`Endpoints`] with options.
     pub fn new(endpoints: impl Into<Endpoints>) -> Self {
-        Self(Responder::new(endpoints.into()))
+        Self(Responder::new(endpoints))
+    }
+
+    /// Puts the health routes in front of `app`, which is a `Router` or any other service. Probes
+    /// then reach none of the app's routes, fallbacks and layers.
+    pub fn around<S: 'static>(&self, mut app: S) -> HealthService<S> {
+        // `axum::serve` does this to a bare router. Without it, handlers are rebuilt for each request.
+        if let Some(router) = (&mut app as &mut dyn Any).downcast_mut::<Router>() {
+            *router = std::mem::take(router).with_state(());
+        }
+        self.layer(app)
     }
 }
 
@@ -75,6 +96,22 @@ impl<S> Layer<S> for HealthLayer {
 pub struct HealthService<S> {
     responder: Responder,
     app: S,
+}
+
+impl<S> HealthService<S>
+where
+    Self: Service<Request<Body>>,
+{
+    /// The form that `axum::serve` takes, like `Router::into_make_service`.
+    pub fn into_make_service(self) -> IntoMakeService<Self> {
+        ServiceExt::into_make_service(self)
+    }
+
+    /// The form that `axum::serve` takes, for an app whose handlers extract `ConnectInfo<C>`. It is
+    /// like `Router::into_make_service_with_connect_info`.
+    pub fn into_make_service_with_connect_info<C>(self) -> IntoMakeServiceWithConnectInfo<Self, C> {
+        ServiceExt::into_make_service_with_connect_info(self)
+    }
 }
 
 impl<S, ReqBody, AppBody> Service<Request<ReqBody>> for HealthService<S>
@@ -96,8 +133,8 @@ where
         let uri =
             request.extensions().get::<OriginalUri>().map_or(request.uri(), |original| &original.0);
         match self.responder.route(uri.path()) {
-            Some(route) => ResponseFuture::ours(self.responder.answer(route, &Incoming(&request))),
-            None => ResponseFuture::app(&mut self.app, request),
+            Some(route) => ResponseFuture::ours(&self.responder, route, &request),
+            None => ResponseFuture::app(&self.responder, &mut self.app, request),
         }
     }
 }
@@ -115,14 +152,18 @@ impl<B: HttpBody<Data = Bytes, Error: Into<BoxError>> + Send + 'static> EitherBo
 /// Write `router(health).merge(app)`. In the other order axum replaces the app's default fallback
 /// with this router's, so the app's layers no longer see unknown paths: a 401 becomes a 404. To move
 /// the routes, use [`Endpoints::prefix`], not `nest`.
+///
+/// It does not see the app's responses, so it cannot tell the app's clients to leave during a drain.
 pub fn router<S: Clone + Send + Sync + 'static>(endpoints: impl Into<Endpoints>) -> Router<S> {
     let layer = HealthLayer::new(endpoints);
-    let service = layer.layer(service_fn(|request: Request<Body>| {
-        std::future::ready(Ok::<Response<Body>, Infallible>(outgoing(Responder::misplaced(
-            &Incoming(&request),
-        ))))
+    // The router sends a path that is not ours only when it has been nested.
+    let service = layer.layer(service_fn(|_: Request<Body>| {
+        std::future::ready(Ok::<Response<Body>, Infallible>(outgoing(Reply::text(404, NESTED))))
     }));
-    let paths =
-        layer.0.roots().flat_map(|root| [format!("{root}/"), format!("{root}/{{*name}}"), root]);
+    let with_all_under = |root| [format!("{root}/"), format!("{root}/{{*name}}"), root];
+    let paths = layer.0.root_paths().flat_map(with_all_under).chain(layer.0.exact_paths());
     paths.fold(Router::new(), |router, path| router.route_service(&path, service.clone()))
 }
+
+const NESTED: &str =
+    "health routes match the whole path: mount them at the root, with `Endpoints::prefix`\n";

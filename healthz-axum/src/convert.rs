@@ -1,21 +1,16 @@
 //! Translates between the types of `http` 1 and those of the core.
 
-use std::sync::LazyLock;
+use std::ptr;
+use std::sync::OnceLock;
 
 use bytes::Bytes;
-use healthz_core::internal::{self, Content, HeaderSource};
-use http::header::{ACCEPT, ALLOW, CONTENT_LENGTH};
+use healthz_core::{Reply, adapter};
+use http::header::ACCEPT;
 use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, StatusCode};
-
-/// Cloning a map is cheaper than filling one.
-static HEADERS: LazyLock<[HeaderMap; Content::ALL.len()]> = LazyLock::new(|| {
-    let header = |(name, value)| (HeaderName::from_static(name), HeaderValue::from_static(value));
-    Content::ALL.map(|content| content.headers().into_iter().map(header).collect())
-});
 
 pub(crate) struct Incoming<'a, B>(pub(crate) &'a Request<B>);
 
-impl<B> internal::Request for Incoming<'_, B> {
+impl<B> adapter::Request for Incoming<'_, B> {
     fn method(&self) -> &str {
         self.0.method().as_str()
     }
@@ -24,35 +19,51 @@ impl<B> internal::Request for Incoming<'_, B> {
         self.0.uri().query()
     }
 
-    fn accept(&self) -> impl Iterator<Item = &[u8]> {
-        self.0.headers().get_all(ACCEPT).into_iter().map(HeaderValue::as_bytes)
-    }
-}
-
-impl<B> HeaderSource for Incoming<'_, B> {
-    fn header(&self, name: &str) -> Option<&[u8]> {
-        self.0.headers().get(name).map(HeaderValue::as_bytes)
+    #[inline(always)]
+    fn headers(&self, name: &str) -> impl Iterator<Item = &[u8]> {
+        let values = match name {
+            // Every probe looks for it, and a constant needs no parsing.
+            "accept" => self.0.headers().get_all(ACCEPT),
+            name => self.0.headers().get_all(name),
+        };
+        values.into_iter().map(HeaderValue::as_bytes)
     }
 }
 
 #[inline(always)]
-pub(crate) fn outgoing<B: From<Bytes>>(answer: internal::Response) -> Response<B> {
-    let mut response = Response::new(B::from(answer.body));
-    *response.status_mut() =
-        StatusCode::from_u16(answer.status).unwrap_or(StatusCode::SERVICE_UNAVAILABLE);
-    *response.headers_mut() = HEADERS[answer.content as usize].clone();
-    if answer.allow || answer.head_length.is_some() {
-        add_rare_headers(response.headers_mut(), answer.allow, answer.head_length);
-    }
+pub(crate) fn outgoing<B: From<Bytes>>(reply: Reply) -> Response<B> {
+    let status = StatusCode::from_u16(reply.status()).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+    let headers = kept_headers(&reply).map_or_else(|| header_map(&reply), HeaderMap::clone);
+    let mut response = Response::new(B::from(reply.into_body()));
+    *response.status_mut() = status;
+    *response.headers_mut() = headers;
     response
 }
 
+/// Cloning a map is cheaper than filling one, so the few usual ones are kept.
+#[inline]
+fn kept_headers(reply: &Reply) -> Option<&'static HeaderMap> {
+    type Kept = (&'static [(&'static str, &'static str)], HeaderMap);
+    static KEPT: [OnceLock<Kept>; 8] = [const { OnceLock::new() }; 8];
+
+    let wanted = reply.static_headers()?;
+    KEPT.iter().find_map(|slot| {
+        let (headers, map) = slot.get_or_init(|| (wanted, header_map(reply)));
+        ptr::eq(*headers, wanted).then_some(map)
+    })
+}
+
 #[cold]
-fn add_rare_headers(headers: &mut HeaderMap, allow: bool, head_length: Option<usize>) {
-    if allow {
-        headers.insert(ALLOW, HeaderValue::from_static(internal::Response::ALLOW));
-    }
-    if let Some(length) = head_length {
-        headers.insert(CONTENT_LENGTH, length.into());
+fn header_map(reply: &Reply) -> HeaderMap {
+    match reply.static_headers() {
+        // These are then cloned without a shared counter.
+        Some(headers) => headers
+            .iter()
+            .map(|(name, value)| (HeaderName::from_static(name), HeaderValue::from_static(value)))
+            .collect(),
+        None => reply
+            .headers()
+            .filter_map(|(name, value)| Some((name.parse().ok()?, value.parse().ok()?)))
+            .collect(),
     }
 }

@@ -7,13 +7,14 @@ use std::pin::Pin;
 use std::task::{Context, Poll, Waker, ready};
 
 use bytes::Bytes;
-use healthz_core::internal::{self, Answer};
+use healthz_core::adapter::{Answer, Responder, Route};
 use http::{Request, Response};
 use pin_project_lite::pin_project;
 use tower::Service;
 use tower::util::Oneshot;
 
-use crate::convert::outgoing;
+use crate::convert::{Incoming, outgoing};
+use crate::drain::Farewell;
 
 /// A body that can be ours or the app's. No other crate can name or implement it.
 pub trait EitherBody<App>: From<Bytes> {
@@ -29,6 +30,7 @@ pin_project! {
     {
         #[pin]
         state: State<S, Request<ReqBody>>,
+        farewell: Farewell,
         body: PhantomData<fn() -> ResBody>,
     }
 }
@@ -43,26 +45,31 @@ pin_project! {
         // Boxed, so that the usual request does not pay for its size.
         AppNotReady { call: Pin<Box<Oneshot<S, R>>> },
         AppBroken { error: Option<S::Error> },
-        ReadyMade { response: Option<internal::Response> },
-        Probing { response: Pin<Box<dyn Future<Output = internal::Response> + Send>> },
+        Ours { answer: Answer },
     }
 }
 
 impl<S: Service<Request<ReqBody>> + Clone, ReqBody, ResBody> ResponseFuture<S, ReqBody, ResBody> {
     #[inline(always)]
-    pub(crate) fn ours(answer: Answer) -> Self {
-        // Each arm makes its own `Self`, so that only its few bytes are written.
-        let body = PhantomData;
-        match answer {
-            Answer::Now(now) => Self { state: State::ReadyMade { response: Some(now) }, body },
-            Answer::Later(response) => Self { state: State::Probing { response }, body },
-        }
+    pub(crate) fn ours(
+        responder: &Responder,
+        route: Route<'_>,
+        request: &Request<ReqBody>,
+    ) -> Self {
+        let answer = route.answer(&Incoming(request));
+        // No drain can begin before a cached reply is made, so it is spared a shared counter.
+        let farewell = match answer.is_ready() && !responder.health().is_draining() {
+            true => Farewell::NEVER,
+            false => Farewell::new(responder, request),
+        };
+        Self { state: State::Ours { answer }, farewell, body: PhantomData }
     }
 
     /// The app is asked for readiness only here, with a request in hand. Asked in `poll_ready`, a
     /// full app would hold up probes, and a probe would keep a slot that it never uses.
     #[inline]
-    pub(crate) fn app(app: &mut S, request: Request<ReqBody>) -> Self {
+    pub(crate) fn app(responder: &Responder, app: &mut S, request: Request<ReqBody>) -> Self {
+        let farewell = Farewell::new(responder, &request);
         let state = match app.poll_ready(&mut Context::from_waker(Waker::noop())) {
             Poll::Ready(Ok(())) => State::App { future: app.call(request) },
             not_ready => {
@@ -76,7 +83,7 @@ impl<S: Service<Request<ReqBody>> + Clone, ReqBody, ResBody> ResponseFuture<S, R
                 }
             }
         };
-        Self { state, body: PhantomData }
+        Self { state, farewell, body: PhantomData }
     }
 }
 
@@ -90,16 +97,19 @@ where
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         const DONE: &str = "a future is not polled after it has finished";
-        let from_app = |response: Response<AppBody>| response.map(ResBody::from_app);
-        match self.project().state.project() {
+        let this = self.project();
+        let from_app = |mut response: Response<AppBody>| {
+            this.farewell.add_to(&mut response);
+            response.map(ResBody::from_app)
+        };
+        match this.state.project() {
             Projected::App { future } => future.poll(cx).map_ok(from_app),
             Projected::AppNotReady { call } => call.as_mut().poll(cx).map_ok(from_app),
             Projected::AppBroken { error } => Poll::Ready(Err(error.take().expect(DONE))),
-            Projected::ReadyMade { response } => {
-                Poll::Ready(Ok(outgoing(response.take().expect(DONE))))
-            }
-            Projected::Probing { response } => {
-                Poll::Ready(Ok(outgoing(ready!(response.as_mut().poll(cx)))))
+            Projected::Ours { answer } => {
+                let mut response = outgoing(ready!(Pin::new(answer).poll(cx)));
+                this.farewell.add_to(&mut response);
+                Poll::Ready(Ok(response))
             }
         }
     }

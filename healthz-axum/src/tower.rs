@@ -5,12 +5,12 @@
 //! use healthz::{Health, tower::HealthLayer};
 //! use http::{Request, Response};
 //! use std::convert::Infallible;
-//! use tower::{Layer, ServiceExt, service_fn};
+//! use tower::{ServiceExt, service_fn};
 //!
 //! # #[tokio::main(flavor = "current_thread")]
 //! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
 //! let app = service_fn(|_| async { Ok::<_, Infallible>(Response::new(String::from("hello"))) });
-//! let service = HealthLayer::new(Health::builder().build()?).layer(app);
+//! let service = HealthLayer::new(Health::builder().build()?).around(app);
 //!
 //! let response = service.oneshot(Request::get("/readyz").body(())?).await?;
 //! assert_eq!(response.headers()["content-type"], "application/json");
@@ -23,17 +23,17 @@ use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use healthz_core::Endpoints;
-use healthz_core::internal::Responder;
+use healthz_core::adapter::Responder;
 use http::{Request, Response};
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
 use tower::{Layer, Service};
 
-use crate::convert::Incoming;
 use crate::dispatch::EitherBody;
 pub use crate::dispatch::ResponseFuture;
 
-/// Answers the health routes, and passes every other request on untouched.
+/// Answers the health routes, and passes every other request on. During a drain it adds
+/// `Connection: close` to HTTP/1 responses, except upgrades, so that kept-alive clients leave.
 ///
 /// Make it the outermost layer: whatever wraps it answers probes first. The service is always
 /// ready, so that probes are answered while the app is not; put load shedding inside it.
@@ -44,7 +44,12 @@ pub struct HealthLayer(Responder);
 impl HealthLayer {
     /// Takes a [`Health`](healthz_core::Health), or [`Endpoints`] with options.
     pub fn new(endpoints: impl Into<Endpoints>) -> Self {
-        Self(Responder::new(endpoints.into()))
+        Self(Responder::new(endpoints))
+    }
+
+    /// Puts the health routes in front of `app`, as [`Layer::layer`] does.
+    pub fn around<S>(&self, app: S) -> HealthService<S> {
+        self.layer(app)
     }
 }
 
@@ -78,8 +83,8 @@ where
     #[inline]
     fn call(&mut self, request: Request<ReqBody>) -> Self::Future {
         match self.responder.route(request.uri().path()) {
-            Some(route) => ResponseFuture::ours(self.responder.answer(route, &Incoming(&request))),
-            None => ResponseFuture::app(&mut self.app, request),
+            Some(route) => ResponseFuture::ours(&self.responder, route, &request),
+            None => ResponseFuture::app(&self.responder, &mut self.app, request),
         }
     }
 }

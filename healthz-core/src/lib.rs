@@ -18,6 +18,8 @@
 //! # }
 //! ```
 
+#![cfg_attr(docsrs, feature(doc_cfg))]
+
 // In the order that data flows. A module uses only those in the blocks above its own.
 mod clock;
 mod log;
@@ -55,16 +57,10 @@ pub use engine::Watch;
 pub use error::ConfigError;
 pub use failure::Failure;
 pub use health::{Health, HealthBuilder};
-pub use http::{Details, Endpoints, Format, Headers};
+pub use http::{Details, Endpoints, Format, Headers, Reply};
 pub use measure::{Measurement, Unit, measure};
 pub use probe::{Class, Probe, Status};
 pub use report::{Change, CheckReport, Report, RunReport};
 pub use source::{
     Alarm, DetachedThread, Flag, Heartbeat, Source, TaskWatchdog, Watchdog, blocking, gate,
 };
-
-/// What the other `healthz` crates need. Not public API: it may change in any release.
-#[doc(hidden)]
-pub mod internal {
-    pub use crate::http::{Answer, Content, HeaderSource, Request, Responder, Response, Route};
-}

@@ -94,8 +94,8 @@ pub(crate) async fn in_memory(endpoints: &Endpoints) -> Vec<(&'static str, Ask)>
     vec![
         ("Router::layer", tower(axum_app().layer(HealthLayer::new(ours())))),
         ("router()", tower(healthz::axum::router(ours()).merge(axum_app()))),
-        ("axum, wrapping", tower(HealthLayer::new(ours()).layer(plain_app()))),
-        ("tower", tower(healthz::tower::HealthLayer::new(ours()).layer(plain_app()))),
+        ("axum, wrapping", tower(HealthLayer::new(ours()).around(plain_app()))),
+        ("tower", tower(healthz::tower::HealthLayer::new(ours()).around(plain_app()))),
         (
             "actix routes",
             actix(
@@ -143,14 +143,8 @@ pub(crate) async fn on_sockets(endpoints: &Endpoints) -> Vec<(&'static str, Ask)
 pub(crate) async fn serve_wrapping(endpoints: &Endpoints, app: Router) -> SocketAddr {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap();
-    let service = HealthLayer::new(endpoints.clone()).layer(app);
-    tokio::spawn(
-        axum::serve(
-            listener,
-            axum::ServiceExt::<axum::extract::Request>::into_make_service(service),
-        )
-        .into_future(),
-    );
+    let service = HealthLayer::new(endpoints.clone()).around(app);
+    tokio::spawn(axum::serve(listener, service.into_make_service()).into_future());
     address
 }
 

@@ -1,8 +1,14 @@
 //! Where the routes are, and how they answer.
 
+use std::fmt::Display;
+
 use super::details::Details;
+use super::identity::Identity;
+use super::own_route::{Closure, OwnRoute};
+use super::reply::Reply;
 use crate::health::Health;
 use crate::probe::Probe;
+use crate::report::Report;
 
 /// The form of the answers. It never changes which checks are asked.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -34,6 +40,9 @@ pub struct Endpoints {
     pub(super) health: Health,
     /// Empty, or with a leading slash and no trailing one.
     pub(super) prefix: String,
+    pub(super) default_routes: bool,
+    pub(super) own_routes: Vec<OwnRoute>,
+    pub(super) identity: Identity,
     pub(super) details: Details,
     pub(super) format: Format,
     pub(super) healthz_asks: Probe,
@@ -50,6 +59,9 @@ impl Endpoints {
         Self {
             health,
             prefix: String::new(),
+            default_routes: true,
+            own_routes: Vec::new(),
+            identity: Identity::default(),
             details: Details::never(),
             format: Format::Etcd,
             healthz_asks: Probe::Ready,
@@ -61,8 +73,80 @@ impl Endpoints {
         }
     }
 
-    /// Moves every route under `prefix`; its leading and trailing slashes are optional. Use this
-    /// instead of a nested router or a scope, since the routes match the whole raw path.
+    /// Also answers `probe` at `path`, in the usual format and with the usual query options.
+    ///
+    /// The path is whole and exact. It takes nothing under it, not even a trailing slash that it
+    /// does not have itself. It ignores [`prefix`](Self::prefix), and it wins over a default route.
+    ///
+    /// # Panics
+    ///
+    /// If the path was given before, or is not a plain one. It must start with `/`, and use only
+    /// letters, digits and `/ _ . - ~ ! $ & ' ( ) + , ; = : @`. No part between slashes can be
+    /// empty, `.` or `..`, or start with `:`.
+    #[track_caller]
+    pub fn route(self, path: impl Into<String>, probe: Probe) -> Self {
+        self.own_route(OwnRoute { path: path.into(), probe, closure: None })
+    }
+
+    /// Also answers `probe` at `path`, with the status and the body that `reply` chooses. The path
+    /// follows the rules of [`route`](Self::route), and the query is ignored.
+    ///
+    /// The closure runs for each request, on cached checks, and it must not block. If it panics,
+    /// the answer is a 500. It gets the whole report whoever asks, so it alone decides what is
+    /// shown: [`details`](Self::details), [`status_only`](Self::status_only),
+    /// [`format`](Self::format) and [`failure_status`](Self::failure_status) do not apply.
+    ///
+    /// ```
+    /// use healthz_core::{Endpoints, Health, Probe, Reply};
+    /// use serde_json::json;
+    ///
+    /// let endpoints = Endpoints::new(Health::builder().build()?)
+    ///     .route_with("/health", Probe::Ready, |report| match report.is_healthy() {
+    ///         true => Reply::json(200, &json!({"status": "UP"})),
+    ///         false => Reply::text(503, report.reason()),
+    ///     })
+    ///     .route_with("/ping", Probe::Live, |_| Reply::empty(204))
+    ///     .without_default_routes();
+    /// # Ok::<(), healthz_core::ConfigError>(())
+    /// ```
+    ///
+    /// # Panics
+    ///
+    /// If the path was given before, or is not a plain one.
+    #[track_caller]
+    pub fn route_with(
+        self,
+        path: impl Into<String>,
+        probe: Probe,
+        reply: impl Fn(&Report) -> Reply + Send + Sync + 'static,
+    ) -> Self {
+        let path = path.into();
+        let closure = Some(Closure::new(path.clone(), reply));
+        self.own_route(OwnRoute { path, probe, closure })
+    }
+
+    #[track_caller]
+    fn own_route(mut self, route: OwnRoute) -> Self {
+        let path = &route.path;
+        if let Some(fault) = route.fault() {
+            panic!("the health path {path:?} {fault}");
+        }
+        let is_new = self.own_routes.iter().all(|earlier| earlier.path != *path);
+        assert!(is_new, "the health path {path:?} is given twice");
+        self.own_routes.push(route);
+        self
+    }
+
+    /// Leaves `/healthz`, `/livez`, `/readyz`, `/startupz` and the [alias](Self::health_alias) to
+    /// the app, with everything under them. Only the paths of [`route`](Self::route) and
+    /// [`route_with`](Self::route_with) are answered.
+    pub fn without_default_routes(mut self) -> Self {
+        self.default_routes = false;
+        self
+    }
+
+    /// Moves the default routes under `prefix`; its leading and trailing slashes are optional. Use
+    /// this instead of a nested router or a scope, since the routes match the whole raw path.
     ///
     /// # Panics
     ///
@@ -126,6 +210,27 @@ impl Endpoints {
     /// `exclude` is ignored, since it would let them guess names.
     pub fn status_only(mut self) -> Self {
         self.status_only = true;
+        self
+    }
+
+    /// The name of the service, such as `checkout`, for the status page and health-json. It is cut
+    /// at 128 bytes.
+    pub fn service_name(mut self, name: impl Display) -> Self {
+        self.identity.name = Identity::text(name);
+        self
+    }
+
+    /// The version of the service, such as `env!("CARGO_PKG_VERSION")`, for the status page and
+    /// health-json. It is cut at 128 bytes.
+    pub fn service_version(mut self, version: impl Display) -> Self {
+        self.identity.version = Identity::text(version);
+        self
+    }
+
+    /// Which copy of the service this is, such as the name of its pod or host, for the status page
+    /// and health-json. It is cut at 128 bytes.
+    pub fn service_instance(mut self, instance: impl Display) -> Self {
+        self.identity.instance = Identity::text(instance);
         self
     }
 

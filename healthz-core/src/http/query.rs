@@ -7,6 +7,8 @@ use std::collections::BTreeSet;
 #[derive(Default)]
 pub(super) struct Query {
     pub(super) verbose: bool,
+    /// The status page does not refresh itself.
+    pub(super) paused: bool,
     pub(super) exclude: BTreeSet<Vec<u8>>,
     /// The first one given.
     pub(super) format: Option<Vec<u8>>,
@@ -24,6 +26,7 @@ impl Query {
             };
             match &*key {
                 b"verbose" => query.verbose = true,
+                b"paused" => query.paused = true,
                 b"format" if query.format.is_none() => query.format = Some(value.into_owned()),
                 b"exclude" => {
                     let names = value.split(|&byte| byte == b',').map(trim_spaces);
@@ -37,10 +40,12 @@ impl Query {
 }
 
 /// Decodes the name in a path. One that cannot be decoded becomes empty, which names nothing.
-pub(super) fn decode_name(raw: &str) -> String {
-    unescape(raw, b'+')
-        .and_then(|name| String::from_utf8(name.into_owned()).ok())
-        .unwrap_or_default()
+pub(super) fn decode_name(raw: &str) -> Cow<'_, str> {
+    match unescape(raw, b'+') {
+        Some(Cow::Borrowed(_)) => raw.into(),
+        Some(Cow::Owned(name)) => String::from_utf8(name).unwrap_or_default().into(),
+        None => "".into(),
+    }
 }
 
 /// Decodes `%XX`, and reads `+` as `plus`. `None` for a broken escape.

@@ -2,32 +2,41 @@
 
 use std::fmt;
 
-/// A framework's request, as an adapter presents it.
-pub trait Request: HeaderSource {
-    /// The method, in capitals.
+/// A framework's request, as an adapter presents it to [`Route::answer`](super::Route::answer).
+pub trait Request {
+    /// The method, such as `GET`.
     fn method(&self) -> &str;
 
-    /// The raw query, without its `?`.
+    /// The query as the client sent it: not decoded, and without its `?`.
     fn query(&self) -> Option<&str>;
 
-    /// The values of the `Accept` headers. Apart from the others, since every probe looks for them.
-    fn accept(&self) -> impl Iterator<Item = &[u8]>;
+    /// The values of all the headers with this name, in order. `name` is in lower case, and may
+    /// not be a valid name at all.
+    fn headers(&self, name: &str) -> impl Iterator<Item = &[u8]>;
 }
 
-/// A framework's request headers.
-pub trait HeaderSource {
-    /// The first value of a header, whatever the case of its name.
-    fn header(&self, name: &str) -> Option<&[u8]>;
+/// The part of a [`Request`] that can be used behind `dyn`.
+pub(super) trait FirstHeader {
+    fn first_header(&self, name: &str) -> Option<&[u8]>;
+}
+
+impl<R: Request> FirstHeader for R {
+    fn first_header(&self, name: &str) -> Option<&[u8]> {
+        if name.contains(|c: char| c.is_ascii_uppercase()) {
+            return self.headers(&name.to_ascii_lowercase()).next();
+        }
+        self.headers(name).next()
+    }
 }
 
 /// The headers of a request, for the predicate of [`Details::when`](crate::Details::when).
-pub struct Headers<'a>(pub(super) &'a dyn HeaderSource);
+pub struct Headers<'a>(pub(super) &'a dyn FirstHeader);
 
 impl Headers<'_> {
     /// The first value of a header, if it is there and is UTF-8. The case of `name` does not
     /// matter.
     pub fn get(&self, name: &str) -> Option<&str> {
-        std::str::from_utf8(self.0.header(name)?).ok()
+        std::str::from_utf8(self.0.first_header(name)?).ok()
     }
 }
 
@@ -38,9 +47,14 @@ impl fmt::Debug for Headers<'_> {
     }
 }
 
+#[inline(always)]
+pub(super) fn accepts_health_json(request: &impl Request) -> bool {
+    request.headers("accept").any(names_health_json)
+}
+
 /// Whether one `Accept` header names `application/health+json`, with a weight above zero.
 #[inline]
-pub(super) fn accepts_health_json(accept: &[u8]) -> bool {
+fn names_health_json(accept: &[u8]) -> bool {
     const HEALTH_JSON: &[u8] = b"application/health+json";
     // Shorter than that name, as `*/*` is, it needs no parsing.
     accept.len() >= HEALTH_JSON.len()

@@ -1,75 +1,111 @@
-//! Which paths are ours.
+//! From a request to its reply: the cached one if it holds, else through the engine.
 
-use super::endpoints::Endpoints;
+use std::fmt;
+use std::sync::Arc;
+
+use super::answer::Answer;
+use super::format::{Asked, View};
+use super::inquiry::Inquiry;
+use super::memos::Key;
+use super::method::Method;
+use super::own_route::Closure;
+use super::paths::Target;
+use super::reply::Reply;
+use super::request::{Request, accepts_health_json};
+use super::responder::Shared;
 use crate::probe::Probe;
 
-/// A path that is ours.
-#[derive(Clone, Copy, Debug)]
+/// A path that is a health route, from [`Responder::route`](super::Responder::route).
+#[derive(Clone, Copy)]
 pub struct Route<'a> {
-    pub(super) root: Root,
-    /// The check or group under it, still percent-encoded.
-    pub(super) name: Option<&'a str>,
+    pub(super) shared: &'a Arc<Shared>,
+    pub(super) path: &'a str,
+    pub(super) target: Target<'a>,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Root {
-    Healthz,
-    Livez,
-    Readyz,
-    Startupz,
-}
-
-impl Root {
-    pub(super) const ALL: [Self; 4] = [Self::Healthz, Self::Livez, Self::Readyz, Self::Startupz];
-
-    pub(super) fn name(self) -> &'static str {
-        match self {
-            Self::Healthz => "healthz",
-            Self::Livez => "livez",
-            Self::Readyz => "readyz",
-            Self::Startupz => "startupz",
+impl Route<'_> {
+    /// Answers the request that has this path, whatever its method.
+    #[inline(always)]
+    pub fn answer(self, request: &impl Request) -> Answer {
+        match self.usual_reply(request) {
+            Some(reply) => Answer::ready(reply),
+            None => self.answer_any(request),
         }
     }
-}
 
-impl Endpoints {
-    /// Every request for the app pays for this, so it compares bytes and nothing else.
-    #[inline]
-    pub(super) fn route<'a>(&self, path: &'a str) -> Option<Route<'a>> {
-        let path = if self.prefix.is_empty() { path } else { path.strip_prefix(&*self.prefix)? };
-        let (root, rest) = match path.as_bytes().get(1)? {
-            b'h' => match path.strip_prefix("/healthz") {
-                Some(rest) => (Root::Healthz, rest),
-                None => {
-                    (Root::Healthz, path.strip_prefix("/health").filter(|_| self.health_alias)?)
-                }
-            },
-            b'l' => (Root::Livez, path.strip_prefix("/livez")?),
-            b'r' => (Root::Readyz, path.strip_prefix("/readyz")?),
-            b's' => (Root::Startupz, path.strip_prefix("/startupz")?),
-            _ => return None,
+    /// What nearly every prober sends is spared the general path.
+    #[inline(always)]
+    fn usual_reply(self, request: &impl Request) -> Option<Reply> {
+        let (Shared { endpoints, memos }, Target::Probe(root)) = (&**self.shared, self.target)
+        else {
+            return None;
         };
-        if matches!(rest, "" | "/") {
-            return Some(Route { root, name: None });
-        }
-        let name = rest.strip_prefix('/')?;
-        Some(Route { root, name: Some(name.strip_suffix('/').unwrap_or(name)) })
+        let is_usual = request.method() == "GET"
+            && request.query().is_none()
+            && !accepts_health_json(request)
+            && !endpoints.status_only;
+        if is_usual { memos.get(endpoints, None, Key::plain(root)) } else { None }
     }
 
-    /// The paths at which, and under which, [`route`](Self::route) matches.
-    pub(super) fn roots(&self) -> impl Iterator<Item = String> {
-        let names =
-            Root::ALL.map(Root::name).into_iter().chain(self.health_alias.then_some("health"));
-        names.map(|name| format!("{}/{name}", self.prefix))
+    #[inline(never)]
+    fn answer_any(self, request: &impl Request) -> Answer {
+        let method = match Method::parse(request.method()) {
+            Ok(method) => method,
+            Err(refusal) => return Answer::ready(refusal),
+        };
+        let (root, name) = match self.target {
+            Target::Probe(root) => (root, None),
+            Target::Named(root, name) => (root, Some(name)),
+            Target::Closure(probe, closure) => {
+                return self.ask_for_closure(probe, closure.clone(), method);
+            }
+        };
+        match Inquiry::read(&self.shared.endpoints, root, name, request) {
+            Ok(inquiry) => self.ask(inquiry, method),
+            Err(refusal) => Answer::ready(method.adapt(refusal)),
+        }
     }
 
-    #[inline]
-    pub(super) fn probe(&self, root: Root) -> Probe {
-        match root {
-            Root::Healthz => self.healthz_asks,
-            Root::Livez => Probe::Live,
-            Root::Readyz => Probe::Ready,
-            Root::Startupz => Probe::Startup,
+    fn ask(self, inquiry: Inquiry<'_>, method: Method) -> Answer {
+        let Shared { endpoints, memos } = &**self.shared;
+        let (view, key) = (inquiry.view, inquiry.key());
+        if inquiry.is_denied() {
+            let asked = inquiry.into_asked(endpoints, self.path);
+            return Answer::ready(method.adapt(view.render(endpoints, &asked, None)));
         }
+        if let Some(reply) = key.and_then(|key| memos.get(endpoints, inquiry.name.as_deref(), key))
+        {
+            return Answer::ready(method.adapt(reply));
+        }
+        let (shared, asked) = (self.shared.clone(), inquiry.into_asked(endpoints, self.path));
+        Answer::asking(async move { method.adapt(shared.fresh_reply(&asked, view, key).await) })
+    }
+
+    /// The report is read anew for each request, since the closure can show ages and measurements.
+    fn ask_for_closure(self, probe: Probe, closure: Closure, method: Method) -> Answer {
+        let health = self.shared.endpoints.health.clone();
+        Answer::asking(async move { method.adapt(closure.reply(&health.report(probe).await)) })
+    }
+}
+
+impl Shared {
+    async fn fresh_reply(&self, asked: &Asked, view: View, key: Option<Key>) -> Reply {
+        let (Self { endpoints, memos }, name) = (self, asked.question.name.as_deref());
+        let snapshot = endpoints.health.engine().ask(&asked.question).await;
+        // Of the probes that waited together, only the first has to render.
+        if let Some(reply) = key.and_then(|key| memos.get(endpoints, name, key)) {
+            return reply;
+        }
+        let reply = view.render(endpoints, asked, snapshot.report.as_ref());
+        if let Some(key) = key {
+            memos.set(endpoints, name, key, &snapshot, &reply);
+        }
+        reply
+    }
+}
+
+impl fmt::Debug for Route<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Route").field(&self.path).finish()
     }
 }

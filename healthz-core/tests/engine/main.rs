@@ -8,10 +8,10 @@ mod gate;
 mod handles;
 mod heartbeat;
 mod history;
+mod memo;
 mod model;
 mod options;
 mod races;
-mod ready_made;
 mod runtimes;
 #[cfg(feature = "settings")]
 mod settings;

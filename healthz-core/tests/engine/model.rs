@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use futures_util::FutureExt;
-use healthz_core::internal::{Answer, HeaderSource, Request, Responder, Response};
-use healthz_core::{Alarm, Check, Class, Failure, Health, Heartbeat, Probe, Source, Status};
+use healthz_core::adapter::{Answer, Request, Responder};
+use healthz_core::{Alarm, Check, Class, Failure, Health, Heartbeat, Probe, Reply, Source, Status};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -27,27 +27,18 @@ impl Request for Get<'_> {
         self.0
     }
 
-    fn accept(&self) -> impl Iterator<Item = &[u8]> {
+    fn headers(&self, _: &str) -> impl Iterator<Item = &[u8]> {
         std::iter::empty()
     }
 }
 
-impl HeaderSource for Get<'_> {
-    fn header(&self, _: &str) -> Option<&[u8]> {
-        None
-    }
-}
-
 pub(crate) fn answer(responder: &Responder, path: &str, query: Option<&str>) -> Answer {
-    responder.answer(responder.route(path).unwrap(), &Get(query))
+    responder.route(path).unwrap().answer(&Get(query))
 }
 
 /// Asks as an adapter does.
-pub(crate) async fn get(responder: &Responder, path: &str, query: Option<&str>) -> Response {
-    match answer(responder, path, query) {
-        Answer::Now(response) => response,
-        Answer::Later(response) => response.await,
-    }
+pub(crate) async fn get(responder: &Responder, path: &str, query: Option<&str>) -> Reply {
+    answer(responder, path, query).await
 }
 
 #[derive(Clone, Copy)]
@@ -256,10 +247,10 @@ impl Modelled {
     }
 }
 
-/// Gives how many ready-made responses it compared.
+/// Gives how many cached replies it compared.
 async fn run_schedule(seed: u64) -> usize {
     let (mut rng, health) = (Rng::with_seed(seed), health([]));
-    let responder = Responder::new(health.clone().into());
+    let responder = Responder::new(health.clone());
     let (mut checks, mut compared) = (Vec::<Modelled>::new(), 0);
     for step in 0..150 {
         let (probe, path) =
@@ -299,10 +290,11 @@ async fn run_schedule(seed: u64) -> usize {
             }
         }
         for path in ["/livez", "/readyz", "/startupz"] {
-            if let Answer::Now(ready_made) = answer(&responder, path, None) {
+            let cached = answer(&responder, path, None);
+            if cached.is_ready() {
                 // An `exclude` makes it visit the checks, and it must find nothing to wait for.
                 assert_eq!(
-                    Some(ready_made),
+                    cached.now_or_never(),
                     get(&responder, path, Some("exclude=none")).now_or_never()
                 );
                 compared += 1;
@@ -332,5 +324,5 @@ fn random_schedules_agree_with_the_model() {
             .block_on(schedule)
             .unwrap_or_else(|_| panic!("the schedule of seed {seed} failed"));
     }
-    assert!(compared as u64 > 20 * seeds, "only {compared} ready-made responses");
+    assert!(compared as u64 > 20 * seeds, "only {compared} cached replies");
 }

@@ -1,4 +1,4 @@
-//! The ready-made response against changes on real threads.
+//! The cached response against changes on real threads.
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
@@ -6,7 +6,7 @@ use std::sync::{Arc, Barrier};
 use std::thread;
 
 use futures_util::FutureExt;
-use healthz_core::internal::Responder;
+use healthz_core::adapter::Responder;
 use healthz_core::{Alarm, Backends, Check, Failure, Flag, Health, Heartbeat};
 
 use crate::model::get;
@@ -14,10 +14,10 @@ use crate::support::*;
 
 /// Handles need no waiting, so the answer is there at the first poll.
 fn passes(responder: &Responder) -> bool {
-    get(responder, "/readyz", None).now_or_never().unwrap().status == 200
+    get(responder, "/readyz", None).now_or_never().unwrap().status() == 200
 }
 
-/// Runs `changes` while other threads keep remaking the ready-made response.
+/// Runs `changes` while other threads keep remaking the cached response.
 fn race(health: &Health, changes: impl FnOnce(&dyn Fn() -> bool)) {
     struct Stop<'a>(&'a AtomicBool);
     impl Drop for Stop<'_> {
@@ -26,7 +26,7 @@ fn race(health: &Health, changes: impl FnOnce(&dyn Fn() -> bool)) {
         }
     }
     let (responder, stop, start) =
-        (Responder::new(health.clone().into()), AtomicBool::new(false), Barrier::new(3));
+        (Responder::new(health.clone()), AtomicBool::new(false), Barrier::new(3));
     thread::scope(|scope| {
         for _ in 0..2 {
             scope.spawn(|| {

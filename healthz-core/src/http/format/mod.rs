@@ -1,4 +1,4 @@
-//! From a report to a response.
+//! From a report to a reply.
 
 mod etcd;
 mod health_json;
@@ -11,8 +11,9 @@ use std::time::SystemTime;
 
 use self::lines::Lines;
 use super::endpoints::{Endpoints, Format};
-use super::response::{Content, Response};
-use super::route::Root;
+use super::paths::Root;
+use super::reply::{Content, Reply};
+use crate::engine::Question;
 use crate::failure::Failure;
 use crate::probe::Status;
 use crate::report::Report;
@@ -23,6 +24,18 @@ pub(super) struct View {
     pub(super) root: Root,
     pub(super) style: Style,
     pub(super) audience: Audience,
+}
+
+/// What one request asked, and where.
+///
+/// Plain and verbose replies are cached across requests, so they must not depend on `path`.
+#[allow(dead_code)]
+pub(super) struct Asked {
+    pub(super) question: Question,
+    /// As the client sent it. It may be one of the app's own paths.
+    pub(super) path: String,
+    /// The query asks the status page not to refresh itself.
+    pub(super) is_paused: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -46,7 +59,10 @@ pub(super) enum Audience {
 }
 
 /// A report, cut down to what its reader may see. The formats have nothing else to show.
+#[allow(dead_code)]
 struct Page<'a> {
+    endpoints: &'a Endpoints,
+    asked: &'a Asked,
     root: Root,
     status: Status,
     report: &'a Report,
@@ -61,13 +77,20 @@ impl Page<'_> {
 
 impl View {
     /// No report means no such check.
-    pub(super) fn render(self, endpoints: &Endpoints, report: Option<&Report>) -> Response {
+    pub(super) fn render(
+        self,
+        endpoints: &Endpoints,
+        asked: &Asked,
+        report: Option<&Report>,
+    ) -> Reply {
         let (not_found, failing) = match endpoints.format {
-            Format::Etcd => (Response::new(404, Content::Json, etcd::NOT_FOUND), 503),
-            Format::Kubernetes => (Response::text(404, kubernetes::NOT_FOUND), 500),
+            Format::Etcd => (Reply::new(404, Content::Json, etcd::NOT_FOUND), 503),
+            Format::Kubernetes => (Reply::text(404, kubernetes::NOT_FOUND), 500),
         };
         let Some(report) = report else { return not_found };
         let page = Page {
+            endpoints,
+            asked,
             root: self.root,
             status: report.status(),
             report: if self.audience == Audience::Stranger {
@@ -94,7 +117,7 @@ impl View {
         } else {
             endpoints.failure_status.unwrap_or(failing)
         };
-        Response::new(status, content, body)
+        Reply::new(status, content, body)
     }
 }
 

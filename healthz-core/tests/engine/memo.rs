@@ -1,36 +1,34 @@
-//! The ready-made response: served when it holds, and never when it does not.
+//! The cached response: served when it holds, and never when it does not.
 
-use healthz_core::internal::{Answer, Responder};
+use healthz_core::adapter::Responder;
 use healthz_core::{Check, Failure, Flag, Health, Heartbeat};
 
 use crate::model::{answer, get};
 use crate::support::*;
 
 fn mounted(health: &Health) -> Responder {
-    Responder::new(health.clone().into())
+    Responder::new(health.clone())
 }
 
-fn is_ready_made(responder: &Responder, path: &str) -> bool {
-    [None, Some("t=1")]
-        .into_iter()
-        .all(|query| matches!(answer(responder, path, query), Answer::Now(_)))
+fn is_cached(responder: &Responder, path: &str) -> bool {
+    [None, Some("t=1")].into_iter().all(|query| answer(responder, path, query).is_ready())
 }
 
-/// The status, from a response that is then ready-made if it can be.
+/// The status, from a response that is then cached if it can be.
 async fn settled(responder: &Responder, path: &str) -> u16 {
     get(responder, path, None).await;
-    get(responder, path, None).await.status
+    get(responder, path, None).await.status()
 }
 
 #[tokio::test(start_paused = true)]
 async fn it_is_served_until_a_run_is_due() {
     let responder = mounted(&health([Dependency::up().db().timeout(ms(100)).ttl(secs(10))]));
-    assert!(!is_ready_made(&responder, "/readyz"));
+    assert!(!is_cached(&responder, "/readyz"));
     get(&responder, "/readyz", None).await;
     sleep(ms(9999)).await;
-    assert!(is_ready_made(&responder, "/readyz"));
+    assert!(is_cached(&responder, "/readyz"));
     sleep(ms(1)).await;
-    assert!(!is_ready_made(&responder, "/readyz"));
+    assert!(!is_cached(&responder, "/readyz"));
 }
 
 #[tokio::test(start_paused = true)]
@@ -44,7 +42,7 @@ async fn it_outlasts_background_runs_that_change_nothing_and_changes_to_other_pr
     settled(&responder, "/livez").await;
     flag.pass();
     sleep(secs(4)).await;
-    assert!(timer.runs() > 3 && is_ready_made(&responder, "/livez"));
+    assert!(timer.runs() > 3 && is_cached(&responder, "/livez"));
 }
 
 #[tokio::test(start_paused = true)]
@@ -59,8 +57,8 @@ async fn none_is_made_while_the_next_probe_would_wait() {
         health.report(Ready).await;
     };
     let first = async {
-        assert_eq!(get(&responder, "/readyz", None).await.status, 200);
-        assert_eq!(get(&responder, "/readyz", None).await.status, 503);
+        assert_eq!(get(&responder, "/readyz", None).await.status(), 200);
+        assert_eq!(get(&responder, "/readyz", None).await.status(), 503);
     };
     tokio::join!(first, second);
 }
@@ -73,9 +71,9 @@ async fn liveness_has_one_while_a_restart_after_check_runs_and_drops_it_at_the_t
         .restart_after(secs(1))
         .ttl(NEVER)]));
     assert_eq!(settled(&responder, "/livez").await, 200);
-    assert!(is_ready_made(&responder, "/livez"));
+    assert!(is_cached(&responder, "/livez"));
     sleep(secs(3)).await;
-    assert_eq!(get(&responder, "/livez", None).await.status, 503);
+    assert_eq!(get(&responder, "/livez", None).await.status(), 503);
 }
 
 #[tokio::test(start_paused = true)]
@@ -86,7 +84,7 @@ async fn a_warning_that_becomes_a_tolerated_failure_with_the_same_reason_ends_it
     assert_eq!(settled(&responder, "/readyz").await, 200);
     flag.fail(Failure::new("SLOW"));
     sleep(secs(5)).await;
-    assert_eq!(get(&responder, "/readyz", None).await.status, 503);
+    assert_eq!(get(&responder, "/readyz", None).await.status(), 503);
 }
 
 #[tokio::test(start_paused = true)]
@@ -107,11 +105,11 @@ async fn a_check_added_or_removed_during_a_wait_is_not_lost_in_it() {
             }
         };
         assert_eq!(
-            tokio::join!(get(&responder, "/readyz", None), meanwhile).0.status,
+            tokio::join!(get(&responder, "/readyz", None), meanwhile).0.status(),
             first,
             "{change}"
         );
-        assert_eq!(get(&responder, "/readyz", None).await.status, next, "{change}");
+        assert_eq!(get(&responder, "/readyz", None).await.status(), next, "{change}");
     }
 }
 
@@ -133,7 +131,7 @@ async fn arming_a_heartbeat_ends_one_that_was_made_for_ever() {
     assert_eq!(settled(&responder, "/livez").await, 200);
     beat.arm();
     sleep(secs(20)).await;
-    assert_eq!(get(&responder, "/livez", None).await.status, 503);
+    assert_eq!(get(&responder, "/livez", None).await.status(), 503);
 }
 
 #[tokio::test(start_paused = true)]
@@ -142,5 +140,5 @@ async fn a_failure_that_is_only_worded_like_pending_ends_it() {
     let responder = mounted(&health([Check::liveness("flag", flag.clone())]));
     assert_eq!(settled(&responder, "/livez").await, 200);
     flag.fail(Failure::new("PENDING"));
-    assert_eq!(get(&responder, "/livez", None).await.status, 503);
+    assert_eq!(get(&responder, "/livez", None).await.status(), 503);
 }

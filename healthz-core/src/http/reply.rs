@@ -1,0 +1,198 @@
+//! A response, in no framework's types.
+
+use std::borrow::Cow;
+use std::fmt::Display;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde::Serialize;
+
+use crate::log::log;
+use crate::text::{OneLine, cut};
+
+/// An HTTP response: what an adapter sends, and what the closure of
+/// [`Endpoints::route_with`](crate::Endpoints::route_with) returns.
+///
+/// Every reply starts with `Cache-Control: no-store` and `X-Content-Type-Options: nosniff`.
+///
+/// Making one never panics. A status outside 200 to 599, a header that cannot be sent and a value
+/// that cannot be serialized each give a 500 instead, and the cause is logged. The statuses 204,
+/// 205 and 304 allow no body, so theirs is left out.
+///
+/// ```
+/// use healthz_core::Reply;
+///
+/// let reply = Reply::json(503, &["db"]).header("Retry-After", 5);
+/// assert_eq!(reply.body(), br#"["db"]"#);
+/// assert!(reply.headers().any(|header| header == ("retry-after", "5")));
+/// ```
+#[derive(Debug, PartialEq, Eq)]
+pub struct Reply {
+    status: u16,
+    content: Content,
+    /// All the headers, once they differ from those of `content`.
+    changed_headers: Option<Arc<[Header]>>,
+    body: Bytes,
+}
+
+type Header = (Cow<'static, str>, Cow<'static, str>);
+type StaticHeaders = &'static [(&'static str, &'static str)];
+
+impl Reply {
+    /// A reply with `value` as its body, of the type `application/json`.
+    pub fn json(status: u16, value: &(impl Serialize + ?Sized)) -> Self {
+        match serde_json::to_vec(value) {
+            Ok(body) => Self::new(status, Content::Json, body),
+            Err(error) => Self::broken(format!("its body cannot be written as JSON: {error}")),
+        }
+    }
+
+    /// A reply with a `&'static str` or a `String` as its body, of the type `text/plain`.
+    pub fn text(status: u16, text: impl Into<Cow<'static, str>>) -> Self {
+        match text.into() {
+            Cow::Borrowed(text) => Self::new(status, Content::Text, text),
+            Cow::Owned(text) => Self::new(status, Content::Text, text),
+        }
+    }
+
+    /// A reply with no body and no `Content-Type`.
+    pub fn empty(status: u16) -> Self {
+        Self::new(status, Content::Empty, Bytes::new())
+    }
+
+    /// Sets a header, in place of any earlier one of that name, such as `Content-Type`.
+    ///
+    /// The name must be a valid one, and the value must have no control characters. The headers
+    /// that frame a message or manage its connection belong to the server and cannot be set:
+    /// `Content-Length`, `Transfer-Encoding`, `Connection` and the like.
+    #[must_use]
+    pub fn header(self, name: &str, value: impl Display) -> Self {
+        let (name, value) = (name.to_ascii_lowercase(), value.to_string());
+        let is_token = |c: char| c.is_ascii_alphanumeric() || "!#$%&'*+-.^_`|~".contains(c);
+        let fault = if !(1..=LONGEST_NAME).contains(&name.len()) || !name.chars().all(is_token) {
+            "is not a valid name"
+        } else if SERVERS_HEADERS.contains(&&*name) {
+            "belongs to the server"
+        } else if value.contains(|c: char| c.is_ascii_control() && c != '\t') {
+            "has a control character in its value"
+        } else {
+            return self.with_header(name.into(), value.trim_ascii().to_owned().into());
+        };
+        Self::broken(format!("the header {name:?} {fault}"))
+    }
+
+    /// The status, from 200 to 599.
+    #[inline]
+    pub fn status(&self) -> u16 {
+        self.status
+    }
+
+    /// The headers. Each name is in lower case and comes once.
+    ///
+    /// Only the reply to `HEAD` has a `content-length`, which is the length of the body that was
+    /// left out. For other replies the server counts the body.
+    pub fn headers(&self) -> impl Iterator<Item = (&str, &str)> {
+        let changed = self.changed_headers.as_deref().unwrap_or_default();
+        let unchanged = self.static_headers().unwrap_or_default().iter().copied();
+        unchanged.chain(changed.iter().map(|(name, value)| (&**name, &**value)))
+    }
+
+    /// The same as [`headers`](Self::headers), if they are one of the few sets that most replies
+    /// share. An adapter that cares for speed can convert each set once, and recognise it by its
+    /// address.
+    #[inline]
+    pub fn static_headers(&self) -> Option<&'static [(&'static str, &'static str)]> {
+        self.changed_headers.is_none().then(|| self.content.headers())
+    }
+
+    /// The body. It is empty in the replies to `HEAD` and `OPTIONS`.
+    #[inline]
+    pub fn body(&self) -> &[u8] {
+        &self.body
+    }
+
+    /// The body, without a copy.
+    #[inline]
+    pub fn into_body(self) -> Bytes {
+        self.body
+    }
+
+    pub(super) fn new(status: u16, content: Content, body: impl Into<Bytes>) -> Self {
+        let (content, body) = match status {
+            204 | 205 | 304 => (Content::Empty, Bytes::new()),
+            200..600 => (content, body.into()),
+            _ => return Self::broken(format!("its status {status} is not from 200 to 599")),
+        };
+        Self { status, content, changed_headers: None, body }
+    }
+
+    /// What is sent in place of a reply that the app could not make. Only the log gets the cause.
+    pub(super) fn broken(cause: String) -> Self {
+        let cause = cut(OneLine(&cause), LONGEST_CAUSE);
+        log(move || tracing::error!(target: "healthz", %cause, "cannot make a reply; sending 500"));
+        Self::text(500, "internal server error\n")
+    }
+
+    pub(super) fn with_header(self, name: Cow<'static, str>, value: Cow<'static, str>) -> Self {
+        let unchanged = self.static_headers().unwrap_or_default().iter();
+        let changed = self.changed_headers.as_deref().unwrap_or_default().iter().cloned();
+        let mut headers: Vec<Header> =
+            unchanged.map(|&(name, value)| (name.into(), value.into())).chain(changed).collect();
+        headers.retain(|(earlier, _)| *earlier != name);
+        headers.push((name, value));
+        Self { changed_headers: Some(headers.into()), ..self }
+    }
+
+    pub(super) fn without_body(self) -> Self {
+        Self { body: Bytes::new(), ..self }
+    }
+}
+
+// By hand, since the derived one is not inlined into the adapters' fast path.
+impl Clone for Reply {
+    #[inline(always)]
+    fn clone(&self) -> Self {
+        Self { changed_headers: self.changed_headers.clone(), body: self.body.clone(), ..*self }
+    }
+}
+
+const LONGEST_NAME: usize = 256;
+const LONGEST_CAUSE: usize = 2048;
+
+const SERVERS_HEADERS: [&str; 7] = [
+    "connection",
+    "content-length",
+    "keep-alive",
+    "proxy-connection",
+    "te",
+    "transfer-encoding",
+    "upgrade",
+];
+
+/// What the body is, which decides the headers that a reply starts with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Content {
+    Empty,
+    Json,
+    Text,
+    HealthJson,
+    #[cfg(feature = "html")]
+    Html,
+}
+
+impl Content {
+    #[inline]
+    fn headers(self) -> StaticHeaders {
+        const NO_STORE: (&str, &str) = ("cache-control", "no-store");
+        const NO_SNIFF: (&str, &str) = ("x-content-type-options", "nosniff");
+        // A static, so that each set has one address. In the order of the variants.
+        static SETS: [StaticHeaders; 5] = [
+            &[NO_STORE, NO_SNIFF],
+            &[("content-type", "application/json"), NO_STORE, NO_SNIFF],
+            &[("content-type", "text/plain; charset=utf-8"), NO_STORE, NO_SNIFF],
+            &[("content-type", "application/health+json"), NO_STORE, NO_SNIFF],
+            &[("content-type", "text/html; charset=utf-8"), NO_STORE, NO_SNIFF],
+        ];
+        SETS[self as usize]
+    }
+}
