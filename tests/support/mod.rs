@@ -8,12 +8,12 @@ pub(crate) mod log;
 pub(crate) mod process;
 
 use std::fmt::Debug;
-use std::net::{SocketAddr, TcpListener};
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use healthz::testing::{Fake, Step};
 use healthz::{Check, Failure, Health, Source};
+use tokio::net::TcpSocket;
 
 /// How long a real process or server may take. It only bounds a test that is failing.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
@@ -52,13 +52,18 @@ pub(crate) fn config_error(source: impl Source) -> String {
     Health::builder().check(Check::readiness("it", source)).build().unwrap_err().to_string()
 }
 
-/// A loopback address that nothing listens on. It is below the ports that the system hands out, so
-/// no other test's socket takes it in the meantime.
+/// A loopback address that refuses connections until the test starts a server on it, and again once
+/// that has stopped.
+///
+/// The port stays bound, but not listening, until this process ends, so the system gives it to no one
+/// else. Linux still lets a server listen there if it sets `SO_REUSEADDR`, as servers do.
 pub(crate) fn free_address() -> SocketAddr {
-    static NEXT: AtomicU32 = AtomicU32::new(0);
-    let port = || 20_000 + (std::process::id() % 120 * 100 + NEXT.fetch_add(1, Relaxed)) % 12_000;
-    let addresses = std::iter::repeat_with(|| SocketAddr::from(([127, 0, 0, 1], port() as u16)));
-    addresses.take(1000).find(|address| TcpListener::bind(address).is_ok()).unwrap()
+    let reservation = TcpSocket::new_v4().unwrap();
+    reservation.set_reuseaddr(true).unwrap();
+    reservation.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let address = reservation.local_addr().unwrap();
+    std::mem::forget(reservation);
+    address
 }
 
 /// The first block of this language in a page of the manual.
