@@ -9,6 +9,9 @@
 //! Passing and degraded are `SERVING`. An unknown name is `NOT_FOUND` for `Check`; for `Watch` it is
 //! `SERVICE_UNKNOWN`, and the stream stays open in case the check is added.
 //!
+//! During a drain, every check and group is `NOT_SERVING`, so that clients which watch one of them
+//! leave. `liveness` and `startup` are not affected.
+//!
 //! ```no_run
 //! # async fn serve(health: healthz::Health) -> Result<(), Box<dyn std::error::Error>> {
 //! let drained = health.drain_on_signal(std::time::Duration::from_secs(10));
@@ -37,8 +40,8 @@ const LINGER: Duration = Duration::from_secs(1);
 /// The service, for tonic's `add_service`.
 ///
 /// tonic's graceful shutdown waits for open streams, so each `Watch` sends its last state and ends
-/// when a drain begins. If you stop the server without
-/// [`drain_on_signal`](Health::drain_on_signal), call [`drain`](Health::drain) first.
+/// when a drain begins. If you stop the server without [`drain_on_signal`](Health::drain_on_signal)
+/// or [`drain_on`](Health::drain_on), call [`drain`](Health::drain) first.
 pub fn service(health: Health) -> HealthServer<HealthService> {
     HealthServer::new(HealthService(health))
 }
@@ -90,7 +93,10 @@ impl Question {
     async fn ask(&self, health: &Health) -> Option<Status> {
         match self {
             Self::Probe(probe) => Some(health.status(*probe).await),
-            Self::Named(name) => Some(health.report_named(name).await?.status()),
+            Self::Named(name) => {
+                let status = health.report_named(name).await?.status();
+                Some(if health.is_draining() { Status::Failing } else { status })
+            }
         }
     }
 

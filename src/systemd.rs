@@ -17,7 +17,7 @@ use crate::Health;
 /// | `READY=1` | The first time that the readiness probe passes |
 /// | `WATCHDOG=1` | Three times in each `WatchdogSec`, only while the liveness probe passes |
 /// | `STATUS=` | With the verdict and reason of the readiness probe, whenever they change |
-/// | `STOPPING=1` | When a drain begins |
+/// | `STOPPING=1` | When the drain before a shutdown begins: see [`Health::stopping`] |
 ///
 /// Call it once the app's listener is bound. Without `NOTIFY_SOCKET` it does nothing.
 ///
@@ -40,6 +40,7 @@ mod unix {
     use std::time::Duration;
 
     use futures_util::future::{Either, OptionFuture, join, select};
+    use healthz_core::adapter::log;
     use sd_notify::NotifyState;
 
     use crate::text::one_line;
@@ -47,12 +48,12 @@ mod unix {
 
     /// Holds no `Health`, so it ends with the last one.
     pub(super) fn task(health: &Health) -> impl Future<Output = ()> + use<> {
-        let (ready, draining) = (health.watch(Probe::Ready), health.draining());
+        let (ready, stopping) = (health.watch(Probe::Ready), health.stopping());
         let limit = sd_notify::watchdog_enabled().filter(|limit| !limit.is_zero());
         let feeding = limit.map(|limit| feed_watchdog(health.watch(Probe::Live), limit / 3));
         async move {
             let reporting = pin!(join(report_readiness(ready), OptionFuture::from(feeding)));
-            if let Either::Left(((), reporting)) = select(pin!(draining), reporting).await {
+            if let Either::Left(((), reporting)) = select(pin!(stopping), reporting).await {
                 send(&[NotifyState::Stopping]);
                 reporting.await;
             }
@@ -93,7 +94,7 @@ mod unix {
 
     fn send(message: &[NotifyState<'_>]) {
         if let Err(error) = sd_notify::notify(message) {
-            tracing::warn!(target: "healthz", %error, "cannot notify systemd");
+            log(move || tracing::warn!(target: "healthz", %error, "cannot notify systemd"));
         }
     }
 }

@@ -1,17 +1,21 @@
-//! Real signals to real processes.
+//! The drain before a shutdown: from real signals to real processes, and from the app's own future.
 
+use std::io::{Read, Write};
+use std::net::TcpStream;
 use std::process::Command;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use actix_web::{App, HttpServer, web};
-use healthz::Check;
+use futures_util::FutureExt;
 use healthz::server::HealthServer;
 use healthz::testing::Fake;
-use tokio::time::sleep;
+use healthz::{Check, Probe};
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
 
 use crate::support::client::{get, try_send};
-use crate::support::process::{Process, example, this_test_again};
-use crate::support::{eventually, health, ms, secs};
+use crate::support::process::{Process, example, passed_in_own_process, this_test_again};
+use crate::support::{PATIENCE, eventually, health, ms, secs};
 
 /// The service has a drain delay of 2 s, and a route `/slow` that takes 4 s.
 async fn assert_drains(command: &mut Command, signal: &str) {
@@ -70,25 +74,113 @@ async fn actix_serves_through_the_delay_and_finishes_what_is_in_flight() {
 }
 
 #[tokio::test]
-async fn a_signal_before_the_first_poll_counts_and_a_second_ends_the_wait() {
-    let Some(mut again) = this_test_again("") else {
-        let health = health([]);
-        let drained = health.drain_on_signal(std::time::Duration::MAX);
-        println!("listening");
-        sleep(ms(500)).await;
-        let announce = async {
-            health.draining().await;
-            println!("draining");
-        };
-        tokio::join!(drained, announce);
-        return;
-    };
-    let mut service = Process::piped(&mut again);
-    service.after("listening");
-    service.signal("TERM");
-    service.after("draining");
-    sleep(ms(300)).await;
-    assert!(service.is_running());
+async fn an_event_stream_holds_up_the_exit_only_until_the_limit() {
+    let mut service = Process::piped(&mut example("production"));
+    let mut events = TcpStream::connect(service.address()).unwrap();
+    events.write_all(b"GET /events HTTP/1.1\r\nhost: test\r\n\r\n").unwrap();
+    let mut status = [0; 12];
+    events.read_exact(&mut status).unwrap();
+    assert_eq!(&status, b"HTTP/1.1 200");
+
+    let signalled = Instant::now();
     service.signal("TERM");
     assert!(service.exit().await.success());
+    assert!(signalled.elapsed() >= secs(7));
+}
+
+#[tokio::test]
+async fn the_first_signal_drains_although_the_future_is_dropped_and_the_runtime_is_blocked() {
+    let Some(mut again) = this_test_again("") else {
+        let health = health([]);
+        drop(health.drain_on_signal(secs(1)));
+        let server = HealthServer::bind("127.0.0.1:0", health).unwrap();
+        println!("health on http://{}", server.local_addr());
+        return std::thread::sleep(PATIENCE);
+    };
+    let mut service = Process::piped(&mut again);
+    let address = service.address();
+    assert_eq!(get(address, "/readyz").await.status, 200);
+    service.signal("TERM");
+    eventually("shutdown: DRAINING", async || get(address, "/readyz").await.reason()).await;
+}
+
+#[tokio::test]
+async fn a_forwarded_sigterm_counts_once_and_any_other_second_signal_ends_the_wait() {
+    let Some(mut again) = this_test_again("") else {
+        let health = health([]);
+        let drained = health.drain_on_signal(Duration::MAX);
+        println!("listening");
+        health.stopping().await;
+        println!("draining");
+        // The future outlives the last `Health`.
+        drop(health);
+        return drained.await;
+    };
+    for (first, second, ends_the_wait) in [
+        ("TERM", "TERM", false),
+        ("INT", "TERM", false),
+        ("INT", "INT", true),
+        ("TERM", "INT", true),
+    ] {
+        let mut service = Process::piped(&mut again);
+        service.after("listening");
+        service.signal(first);
+        service.after("draining");
+        service.signal(second);
+        if !ends_the_wait {
+            sleep(ms(1200)).await;
+            assert!(service.is_running(), "{first}, {second}");
+            service.signal("TERM");
+        }
+        assert!(service.exit().await.success());
+    }
+}
+
+#[tokio::test]
+async fn the_thread_that_listens_ends_with_the_health_and_the_future() {
+    if passed_in_own_process("").await {
+        return;
+    }
+    let threads = async || std::fs::read_dir("/proc/self/task").unwrap().count();
+    let before = threads().await;
+    let health = health([]);
+    let drained = health.drain_on_signal(secs(1));
+    assert_eq!(threads().await, before + 1);
+    drop((health, drained));
+    eventually(before, threads).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_apps_own_future_begins_the_drain_and_the_delay_without_a_poll() {
+    let (health, token) = (health([]), CancellationToken::new());
+    let drained = health.drain_on(token.clone().cancelled_owned(), secs(10));
+    sleep(secs(60)).await;
+    assert!(health.report(Probe::Ready).await.is_healthy());
+
+    token.cancel();
+    let cancelled = tokio::time::Instant::now();
+    sleep(secs(3)).await;
+    assert_eq!(health.report(Probe::Ready).await.reason(), "shutdown: DRAINING");
+    assert!(health.report(Probe::Live).await.is_healthy());
+    assert!(health.stopping().now_or_never().is_some());
+    drained.await;
+    assert_eq!(cancelled.elapsed(), secs(10));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_apps_own_future_is_let_go_with_the_health() {
+    let (mut stop, trigger) = tokio::sync::oneshot::channel::<()>();
+    let health = health([]);
+    drop(health.drain_on(trigger, secs(10)));
+    assert!(timeout(secs(60), stop.closed()).await.is_err());
+    drop(health);
+    assert!(timeout(secs(60), stop.closed()).await.is_ok());
+}
+
+#[test]
+fn a_drain_can_be_declared_before_there_is_a_runtime() {
+    let health = health([]);
+    let drained = health.drain_on(async {}, ms(1));
+    tokio::runtime::Runtime::new().unwrap().block_on(drained);
+    assert!(health.is_draining());
 }

@@ -29,7 +29,7 @@ async fn next_news(socket: &UnixDatagram) -> String {
 }
 
 #[tokio::test]
-async fn systemd_hears_of_readiness_liveness_the_reason_and_the_drain() {
+async fn systemd_hears_of_readiness_liveness_the_reason_and_the_shutdown() {
     let directory = tempfile::tempdir().unwrap();
     if passed_in_own_process(&format!(
         "export NOTIFY_SOCKET={}/notify WATCHDOG_USEC=150000",
@@ -60,10 +60,14 @@ async fn systemd_hears_of_readiness_liveness_the_reason_and_the_drain() {
     live.fail(Failure::warning("SLOW"));
     assert_eq!(next_news(&socket).await, "STATUS=degraded: loop: SLOW\n");
 
+    // After `STOPPING=1`, systemd would send no SIGTERM, and would kill the process later.
     health.drain();
-    let mut news = [next_news(&socket).await, next_news(&socket).await];
-    news.sort();
-    assert_eq!(news, ["STATUS=not ready: shutdown: DRAINING\n", "STOPPING=1\n"]);
+    assert_eq!(next_news(&socket).await, "STATUS=not ready: shutdown: DRAINING\n");
+    for _ in 0..3 {
+        assert_eq!(receive(&socket).await, "WATCHDOG=1\n");
+    }
+    health.drain_on(async {}, ms(0)).await;
+    assert_eq!(next_news(&socket).await, "STOPPING=1\n");
     assert_eq!(receive(&socket).await, "WATCHDOG=1\n");
 }
 

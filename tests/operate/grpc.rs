@@ -101,6 +101,35 @@ async fn watch_sends_each_change_knows_late_checks_and_does_not_hold_up_shutdown
 }
 
 #[tokio::test(start_paused = true)]
+async fn checks_and_groups_stop_serving_in_a_drain_but_liveness_does_not() {
+    let health = health([Check::readiness("db", Fake::default()).group("stores")]);
+    let mut client = HealthClient::new(healthz::grpc::service(health.clone()));
+    let cases = [
+        ("db", NotServing),
+        ("stores", NotServing),
+        ("", NotServing),
+        ("liveness", Serving),
+        ("startup", Serving),
+    ];
+    let mut streams = Vec::new();
+    for (name, _) in cases {
+        let mut stream = client.watch(service(name)).await.unwrap().into_inner();
+        assert_eq!(next(&mut stream).await, Some(Serving), "{name}");
+        streams.push(stream);
+    }
+
+    health.drain();
+    for ((name, expected), mut earlier) in cases.into_iter().zip(streams) {
+        let answer = client.check(service(name)).await.unwrap().into_inner();
+        assert_eq!(answer.status(), expected, "{name}");
+        let mut later = client.watch(service(name)).await.unwrap().into_inner();
+        assert_eq!(next(&mut later).await, Some(expected), "{name}");
+        assert_eq!(next(&mut earlier).await, (expected != Serving).then_some(expected), "{name}");
+    }
+    assert_eq!(client.check(service("nope")).await.unwrap_err().code(), Code::NotFound);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_watch_opened_during_a_drain_lingers_so_that_clients_do_not_spin() {
     let health = health([]);
     health.drain();

@@ -1,13 +1,21 @@
 //! Leaving the rotation: for good before a shutdown, or for a while.
 
-use std::io;
+mod signals;
+
+use std::future::pending;
+use std::pin::pin;
 use std::time::Duration;
 
-use futures_util::stream::{self, BoxStream, StreamExt};
+use futures_util::FutureExt;
+use futures_util::future::{join, select};
 use tokio::runtime::Handle;
+use tokio::sync::oneshot;
 
+use self::signals::Signals;
 use super::Health;
 use crate::clock::Moment;
+use crate::lifecycle::Lifecycle;
+use crate::log::log;
 
 impl Health {
     /// Fails `/readyz` and `/healthz` from now on, with `shutdown: DRAINING`. `/livez` is not
@@ -41,39 +49,88 @@ impl Health {
     }
 
     /// Waits for SIGTERM or Ctrl-C, [drains](Self::drain), and resolves after `delay`, during
-    /// which load balancers notice while the app still serves. A second signal ends the wait.
+    /// which load balancers notice while the app still serves.
     ///
     /// Give it to axum's `with_graceful_shutdown`, actix-web's `shutdown_signal` or tonic's
-    /// `serve_with_shutdown`. Called inside a runtime, it catches signals from then on, even before
-    /// its first poll. It needs tokio's I/O and time drivers.
+    /// `serve_with_shutdown`.
+    ///
+    /// A thread of its own catches the signals from this call on. So the first signal begins the
+    /// drain even if the future is not being polled, or the app's runtime is stalled. A second
+    /// signal ends the wait, except for a SIGTERM within a second of the first signal: that is the
+    /// same request, forwarded by a supervisor.
     pub fn drain_on_signal(&self, delay: Duration) -> impl Future<Output = ()> + Send + use<> {
-        let lifecycle = self.engine().context.lifecycle.clone();
-        let early = Handle::try_current().is_ok().then(signals);
-        async move {
-            let mut signals = early.unwrap_or_else(signals).unwrap_or_else(|error| {
+        let context = self.engine().context.clone();
+        let (mut finish, finished) = oneshot::channel();
+        let listening = Signals::listen(async move |mut signals| {
+            let drained = async {
+                signals.next().await;
+                stop(&context.lifecycle, delay, signals.next()).await;
+            };
+            select(pin!(drained), pin!(join(context.closed(), finish.closed()))).await;
+            let _ = finish.send(());
+        });
+        if let Err(error) = listening {
+            log(move || {
                 tracing::error!(target: "healthz", %error, "cannot listen for signals; there will be no drain");
-                stream::pending().boxed()
             });
-            signals.next().await;
-            lifecycle.stop();
-            tracing::info!(target: "healthz", ?delay, "draining; a second signal ends the wait");
-            (Moment::now() + delay).limit(signals.next()).await;
         }
+        async move {
+            if finished.await.is_err() {
+                pending().await
+            }
+        }
+    }
+
+    /// Like [`drain_on_signal`](Self::drain_on_signal), for an app that has its own way to stop:
+    /// waits for `trigger`, [drains](Self::drain), and resolves after `delay`. It catches no signal.
+    ///
+    /// Called inside a tokio runtime, it watches `trigger` from then on, even if the future that it
+    /// returns is not being polled.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+    /// # async fn main() -> Result<(), healthz_core::ConfigError> {
+    /// let health = healthz_core::Health::builder().build()?;
+    /// // With a `CancellationToken`, the trigger is `token.clone().cancelled_owned()`.
+    /// let (stop, trigger) = tokio::sync::oneshot::channel::<()>();
+    /// let drained = health.drain_on(trigger, Duration::from_secs(10));
+    ///
+    /// drop(stop);
+    /// drained.await;
+    /// assert!(health.is_draining());
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub fn drain_on<F>(
+        &self,
+        trigger: F,
+        delay: Duration,
+    ) -> impl Future<Output = ()> + Send + use<F>
+    where
+        F: Future + Send + 'static,
+    {
+        let context = self.engine().context.clone();
+        let lifecycle = context.lifecycle.clone();
+        let drained = async move {
+            trigger.await;
+            stop(&lifecycle, delay, pending()).await;
+        };
+        let drained = drained.shared();
+        if let Ok(runtime) = Handle::try_current() {
+            let drained = drained.clone();
+            runtime.spawn(async move {
+                select(drained, pin!(context.closed())).await;
+            });
+        }
+        drained
     }
 }
 
-fn signals() -> io::Result<BoxStream<'static, ()>> {
-    #[cfg(unix)]
-    let (mut terminate, mut interrupt) = {
-        use tokio::signal::unix::{SignalKind, signal};
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?)
-    };
-    #[cfg(windows)]
-    let (mut terminate, mut interrupt) = {
-        use tokio::signal::windows::{ctrl_c, ctrl_shutdown};
-        (ctrl_shutdown()?, ctrl_c()?)
-    };
-    let terminate = stream::poll_fn(move |cx| terminate.poll_recv(cx));
-    let interrupt = stream::poll_fn(move |cx| interrupt.poll_recv(cx));
-    Ok(stream::select(terminate, interrupt).boxed())
+/// Begins the drain before a shutdown, and waits for `delay` or until `impatience` resolves.
+async fn stop(lifecycle: &Lifecycle, delay: Duration, impatience: impl Future<Output = ()>) {
+    let end = Moment::now() + delay;
+    lifecycle.stop();
+    log(move || tracing::info!(target: "healthz", ?delay, "draining before the shutdown"));
+    end.limit(impatience).await;
 }
