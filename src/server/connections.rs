@@ -1,101 +1,127 @@
-//! Accepts and serves connections, within bounds that silent clients cannot use to starve a probe.
+//! Accepts and serves connections, so that no other client can starve a probe.
 
 use std::convert::Infallible;
+use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
+use futures_util::future::{poll_immediate, select};
 use healthz_axum::tower::HealthLayer;
-use http::{Response, StatusCode};
+use healthz_core::adapter::log;
+use http::header::{ACCEPT, CONNECTION};
+use http::{HeaderValue, Request, Response, StatusCode};
+use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use parking_lot::Mutex;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::task::JoinHandle;
-use tokio::time::Instant;
+use tokio::sync::Mutex;
+use tokio::task::yield_now;
 use tower::{Layer, ServiceExt};
 
-const MAX_CONNECTIONS: usize = 256;
+use super::slots::{Phase, Slot, Slots};
+use super::socket::Socket;
+
 /// Room for a query over its limit, so that it gets its own answer.
 const MAX_HEAD_BYTES: usize = 32 * 1024;
 const IDLE_LIMIT: Duration = Duration::from_secs(10);
-/// How long a new connection is safe from being pushed out before it has sent its request.
-/// A full backlog of silent ones then delays a probe by four times this.
-const GRACE: Duration = Duration::from_millis(100);
-const PAUSE: Duration = Duration::from_millis(10);
-
-/// From when a connection may be closed to make room; `None` while it is being answered.
-type Expendable = Arc<Mutex<Option<Instant>>>;
 
 pub(super) async fn serve(listener: TcpListener, layer: HealthLayer) {
-    let mut connections = Connections::default();
+    let (slots, queue) = (Slots::default(), Arc::new(Queue::default()));
     let mut is_failing = false;
     loop {
         match listener.accept().await {
             Ok((stream, _)) => {
                 is_failing = false;
-                while connections.open() >= MAX_CONNECTIONS {
-                    connections.close_one_or_wait().await;
-                }
-                let expendable = Arc::new(Mutex::new(Some(Instant::now() + GRACE)));
-                let task = tokio::spawn(answer(stream, layer.clone(), expendable.clone()));
-                connections.0.push((task, expendable));
+                let (slot, pushed_out) = slots.admit().await;
+                let answers = answer(stream, slot, layer.clone(), queue.clone());
+                tokio::spawn(async move {
+                    select(pushed_out, pin!(answers)).await;
+                });
                 // So that it reads its request before any other arrival is considered.
-                tokio::task::yield_now().await;
+                yield_now().await;
             }
             // Most likely out of descriptors. Freeing one of ours lets the next probe in.
             Err(error) => {
                 if !std::mem::replace(&mut is_failing, true) {
-                    tracing::warn!(target: "healthz", %error, "the health server cannot accept");
+                    log(move || {
+                        tracing::warn!(target: "healthz", %error, "the health server cannot accept");
+                    });
                 }
-                connections.close_one_or_wait().await;
+                slots.make_room().await;
             }
         }
     }
 }
 
-#[derive(Default)]
-struct Connections(Vec<(JoinHandle<()>, Expendable)>);
-
-impl Connections {
-    fn open(&mut self) -> usize {
-        self.0.retain(|(task, _)| !task.is_finished());
-        self.0.len()
-    }
-
-    /// Closes the connection that has been idle longest. If all are busy, it gives them a moment:
-    /// the deadline bounds each answer.
-    async fn close_one_or_wait(&mut self) {
-        let idle = (0..self.open()).filter_map(|index| Some(((*self.0[index].1.lock())?, index)));
-        match idle.min().filter(|(from, _)| *from <= Instant::now()) {
-            Some((_, index)) => {
-                let (task, _) = self.0.swap_remove(index);
-                task.abort();
-                let _ = task.await;
-            }
-            None => tokio::time::sleep(PAUSE).await,
-        }
-    }
-}
-
-async fn answer(stream: TcpStream, layer: HealthLayer, expendable: Expendable) {
+async fn answer(stream: TcpStream, slot: Slot, layer: HealthLayer, queue: Arc<Queue>) {
     let routes = layer.layer(tower::service_fn(|_| {
         let mut not_found = Response::new(String::from("404 page not found\n"));
         *not_found.status_mut() = StatusCode::NOT_FOUND;
         std::future::ready(Ok::<_, Infallible>(not_found))
     }));
-    let service = hyper::service::service_fn(|request| async {
-        *expendable.lock() = None;
-        let response = routes.clone().oneshot(request).await;
-        *expendable.lock() = Some(Instant::now());
-        response
+    let service = hyper::service::service_fn(|request: Request<Incoming>| async {
+        slot.enter(Phase::Answering);
+        let is_costly = may_be_long(&request);
+        let response = routes.clone().oneshot(request);
+        let Ok(mut response) = if is_costly {
+            queue.run(response).await
+        } else {
+            // hyper would answer many pipelined requests before any other connection ran.
+            let_others_run().await;
+            response.await
+        };
+        // A client that always has a next request would keep its place for ever.
+        if slot.is_wanted() {
+            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        }
+        slot.enter(Phase::idle());
+        Ok::<_, Infallible>(response)
     });
-    let _ = stream.set_nodelay(true);
     // An error here is the client's, and hyper has told it what it can.
     let _ = http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(IDLE_LIMIT)
         .max_buf_size(MAX_HEAD_BYTES)
         .half_close(true)
-        .serve_connection(TokioIo::new(stream), service)
+        .serve_connection(TokioIo::new(Socket::new(stream, &slot)), service)
         .await;
+}
+
+/// These are the two ways to ask for a format that lists every check.
+fn may_be_long(request: &Request<Incoming>) -> bool {
+    let mut accepted = request.headers().get_all(ACCEPT).iter().flat_map(HeaderValue::to_str);
+    request.uri().query().is_some() || accepted.any(|types| types.contains("health+json"))
+}
+
+/// Costly work goes one step at a time, and whatever else is ready runs between two steps. So a
+/// probe waits for a few steps, however many clients want pages.
+#[derive(Default)]
+struct Queue(Mutex<()>);
+
+impl Queue {
+    async fn run<T>(&self, work: impl Future<Output = T>) -> T {
+        let mut work = pin!(work);
+        loop {
+            let turn = self.0.lock().await;
+            let_others_run().await;
+            if let Some(output) = poll_immediate(&mut work).await {
+                return output;
+            }
+            drop(turn);
+            woken().await;
+        }
+    }
+}
+
+/// In a task of its own, since hyper may poll a response again before it returns to the runtime.
+async fn let_others_run() {
+    let _ = tokio::spawn(yield_now()).await;
+}
+
+/// Resolves the next time that its task is polled.
+async fn woken() {
+    let mut is_first = true;
+    poll_fn(|_| if std::mem::take(&mut is_first) { Poll::Pending } else { Poll::Ready(()) }).await;
 }

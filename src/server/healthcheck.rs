@@ -24,9 +24,9 @@ type BoxError = Box<dyn Error + Send + Sync>;
 /// Otherwise it returns at once. Call it at the top of `main`, with or without a runtime.
 ///
 /// It sends `GET path` to `address`, which may be a [`HealthServer`](super::HealthServer) or the
-/// app's own port; `0.0.0.0` and `::` mean loopback. A second argument replaces the path, as in
-/// `app healthcheck /livez`. It prints the verdict and the reason, and within 2 s exits with 0 if
-/// healthy and otherwise with 1, as Docker's `HEALTHCHECK` expects.
+/// app's own port; `0.0.0.0` means `127.0.0.1`, and `::` means `::1` or else `127.0.0.1`. A second
+/// argument replaces the path, as in `app healthcheck /livez`. It prints the verdict and the reason,
+/// and within 2 s exits with 0 if healthy and otherwise with 1, as Docker's `HEALTHCHECK` expects.
 ///
 /// ```
 /// // The first line of `main`:
@@ -75,18 +75,21 @@ fn exit(is_healthy: bool, reason: &str) -> ! {
 }
 
 fn ask(address: impl ToSocketAddrs, path: String) -> Result<(StatusCode, Vec<u8>), BoxError> {
-    let addresses: Vec<_> = address.to_socket_addrs()?.map(reachable).collect();
+    let addresses: Vec<_> = address.to_socket_addrs()?.flat_map(reachable).collect();
     let (sender, answer) = mpsc::channel();
     let task = async move { drop(sender.send(get(&addresses, &path).await)) };
     crate::thread::spawn("healthz-healthcheck", || Ok(((), task)))?;
     answer.recv()?
 }
 
-fn reachable(address: SocketAddr) -> SocketAddr {
+fn reachable(address: SocketAddr) -> Vec<SocketAddr> {
+    let v4 = (Ipv4Addr::LOCALHOST, address.port()).into();
+    let v6 = (Ipv6Addr::LOCALHOST, address.port()).into();
     match address.ip() {
-        IpAddr::V4(Ipv4Addr::UNSPECIFIED) => (Ipv4Addr::LOCALHOST, address.port()).into(),
-        IpAddr::V6(Ipv6Addr::UNSPECIFIED) => (Ipv6Addr::LOCALHOST, address.port()).into(),
-        _ => address,
+        IpAddr::V4(Ipv4Addr::UNSPECIFIED) => vec![v4],
+        // A container can often listen on `::` although it has no IPv6 loopback.
+        IpAddr::V6(Ipv6Addr::UNSPECIFIED) => vec![v6, v4],
+        _ => vec![address],
     }
 }
 

@@ -16,6 +16,8 @@
 
 mod connections;
 mod healthcheck;
+mod slots;
+mod socket;
 
 use std::fmt::Debug;
 use std::io;
@@ -34,13 +36,20 @@ pub use self::healthcheck::healthcheck;
 use crate::Endpoints;
 
 const BACKLOG: u32 = 1024;
+/// Left to itself, the system holds megabytes for each client that does not read.
+const SEND_BUFFER_BYTES: u32 = 128 * 1024;
 
 /// Serves the health routes over HTTP/1 from a thread of its own, so that they answer while every
 /// worker of the app is blocked. Dropping it stops the server and frees the port.
 ///
-/// It holds at most 256 connections, and makes room for a new one by closing the one that has been
-/// idle longest, never one that it is answering. A request's head must fit in 32 KiB and arrive
-/// within 10 s.
+/// A slow or greedy client cannot keep a probe from its answer, and nor can a blocked log:
+///
+/// - A request's head must fit in 32 KiB and arrive within 10 s.
+/// - A client must read its whole answer within 15 s. If unread answers take more than 128 MiB, the
+///   clients that have read nothing for longest are dropped sooner.
+/// - Requests with a query, or for health-json, take turns. Other requests go ahead of them.
+/// - It holds at most 256 connections. To make room it closes the one that has been idle longest. If
+///   none is idle, it closes one whose client has stopped reading, or the next one to be answered.
 ///
 /// Runs still happen on the app's runtime, so a closure check times out while that is stalled.
 /// Liveness that must ride out a stall uses handles, such as [`Watchdog`](crate::Watchdog). In a
@@ -109,6 +118,8 @@ fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
     // On Windows this would let two servers share the port.
     socket.set_reuseaddr(cfg!(unix))?;
+    // Accepted connections inherit it.
+    socket.set_send_buffer_size(SEND_BUFFER_BYTES)?;
     socket.bind(address)?;
     socket.listen(BACKLOG)
 }

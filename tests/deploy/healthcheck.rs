@@ -1,10 +1,11 @@
 //! `app healthcheck`, with an empty environment as in a distroless image.
 
-use std::net::TcpListener;
+use std::net::{Ipv6Addr, TcpListener};
 use std::time::Instant;
 
 use healthz::server::HealthServer;
 use healthz::{Alarm, Check, Endpoints, Format};
+use tokio::net::TcpSocket;
 
 use crate::DEPLOYMENT;
 use crate::support::process::{Process, example};
@@ -65,4 +66,15 @@ async fn a_closed_port_a_silent_server_and_a_bad_address_exit_with_one() {
         let (code, line) = healthcheck(&address, &[]).await;
         assert!(code == 1 && line.contains(&address) && line.contains(cause), "{line}");
     }
+}
+
+#[tokio::test]
+async fn any_ipv6_address_falls_back_to_ipv4_loopback() {
+    let server = HealthServer::bind("127.0.0.1:0", health([])).unwrap();
+    let port = server.local_addr().port();
+    // Bound but not listening, so it refuses. Without IPv6 there is nothing to reserve.
+    let _reserved =
+        TcpSocket::new_v6().inspect(|v6| drop(v6.bind((Ipv6Addr::LOCALHOST, port).into())));
+    assert_eq!(healthcheck(format!("[::]:{port}"), &[]).await, (0, "healthy".into()));
+    assert_eq!(healthcheck(format!("[::1]:{port}"), &[]).await.0, 1);
 }

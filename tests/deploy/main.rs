@@ -1,9 +1,11 @@
 //! Overload, shutdown, and the systems that run a service. These need real threads, and so the real
 //! clock, with wide margins.
 
+mod clients;
 mod drain;
 mod haproxy;
 mod healthcheck;
+mod log;
 mod overload;
 mod server;
 #[path = "../support/mod.rs"]

@@ -41,6 +41,11 @@ impl Process {
         found.unwrap_or_else(|| panic!("the output ended without {text:?}"))
     }
 
+    /// Breaks the pipe that it writes to.
+    pub(crate) fn close_output(&mut self) {
+        self.output = None;
+    }
+
     /// The next address that an example prints.
     pub(crate) fn address(&mut self) -> SocketAddr {
         self.after(" on http://").parse().unwrap()
