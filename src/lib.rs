@@ -27,19 +27,25 @@
 //!
 //! # Features
 //!
-//! None is on by default. Each adds the module of its name, except the last two.
+//! None is on by default. Each adds the module of its name, except the last two. The module
+//! [`reason`], which turns an error into a reason such as `REFUSED`, needs no feature.
 //!
 //! | Feature | Adds |
 //! |---|---|
 //! | `axum`, `actix`, `tower` | The routes, in that framework |
 //! | `server` | The routes on a port and a thread of their own, and a self-probe |
 //! | `grpc` | `grpc.health.v1` for tonic |
-//! | `sqlx`, `redis`, `http`, `tcp`, `dns`, `disk`, `memory` | A ready-made check each |
+//! | `sqlx`, `sqlx-08` | Checks of a pool of sqlx 0.9, or of sqlx 0.8 |
+//! | `pool` | A check of any other connection pool, which tells a busy pool from a dead server |
+//! | `redis`, `http`, `tcp`, `dns`, `disk`, `memory` | Ready-made checks of each of these |
 //! | `kube` | Lease renewal, a Lease observer and a check of the API server |
-//! | `metrics`, `systemd` | The state of the checks, for the `metrics` crate or for systemd |
+//! | `metrics`, `metrics-024` | The state of the checks, for the `metrics` crate 0.25, or 0.24 |
+//! | `systemd` | Readiness and watchdog messages for systemd |
 //! | `testing` | A scripted source |
 //! | `html` | `Endpoints::html`, a status page |
 //! | `settings` | `Settings`, options from the app's own configuration |
+
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
 pub use healthz_core::*;
 
@@ -61,17 +67,24 @@ pub mod server;
 // Ways to tell.
 #[cfg(feature = "metrics")]
 pub mod metrics;
+#[cfg(feature = "metrics-024")]
+#[path = "metrics/v024.rs"]
+pub mod metrics_024;
 #[cfg(feature = "systemd")]
 pub mod systemd;
 
 // Sources.
 mod checks;
-#[allow(unused_imports, reason = "each module in it has a feature")]
 pub use checks::*;
 #[cfg(feature = "testing")]
 pub mod testing;
 
 #[cfg(any(feature = "server", all(feature = "systemd", unix)))]
 mod text;
-#[cfg(any(feature = "server", feature = "metrics", all(feature = "systemd", unix)))]
+#[cfg(any(
+    feature = "server",
+    feature = "metrics",
+    feature = "metrics-024",
+    all(feature = "systemd", unix)
+))]
 mod thread;

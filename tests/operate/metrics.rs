@@ -3,9 +3,12 @@
 use std::process::Command;
 
 use healthz::testing::{Fake, Step};
-use healthz::{Check, Failure, Watchdog};
+use healthz::{Check, Failure, Probe, Unit, Watchdog, measure};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
+use metrics_util::MetricKindMask;
 use tokio::runtime::Builder;
+use tokio::sync::watch;
+use tokio::time::sleep;
 
 use crate::support::process::{passed_in_own_process, run};
 use crate::support::{client, code_block, eventually, failing, health, ms, secs, serve};
@@ -83,6 +86,119 @@ async fn the_gauges_show_a_runtime_that_is_stalled() {
     app.shutdown_background();
 }
 
+/// The values of the series that start with `prefix`, with a space between them.
+fn values(scrape: &str, prefix: &str) -> String {
+    let lines = scrape.lines().filter(|line| line.starts_with(prefix));
+    lines.filter_map(|line| line.rsplit(' ').next()).collect::<Vec<_>>().join(" ")
+}
+
+const LAG: &str = r#"healthz_check_measurement{check="replica",name="lag",unit="seconds"}"#;
+
+async fn lagging() -> Result<(), Failure> {
+    measure("lag", 42.5, Unit::Seconds);
+    Err(Failure::new("LAGGING"))
+}
+
+#[tokio::test]
+async fn a_steady_failure_outlasts_the_exporters_idle_timeout_and_a_removed_check_does_not() {
+    if passed_in_own_process("").await {
+        return;
+    }
+    let exporter = PrometheusBuilder::new().idle_timeout(MetricKindMask::ALL, Some(secs(3)));
+    let prometheus = exporter.install_recorder().unwrap();
+    let health = health([Check::readiness("replica", lagging).ttl(secs(3600))]);
+    healthz::metrics::start(&health).unwrap();
+    let seen = async || {
+        let failures = r#"healthz_check_runs_total{check="replica",outcome="failure"}"#;
+        let check = status(&prometheus, r#"healthz_check_status{check="replica""#);
+        let scrape = prometheus.render();
+        [probe(&prometheus, "readiness"), check, values(&scrape, LAG), values(&scrape, failures)]
+    };
+    let expected = ["failing", "failing", "42.5", "1"];
+    eventually(expected, seen).await;
+    for _ in 0..25 {
+        sleep(ms(200)).await;
+        assert_eq!(seen().await, expected);
+    }
+    health.remove("replica");
+    eventually(false, async || prometheus.render().contains("replica")).await;
+}
+
+#[tokio::test]
+async fn a_measured_value_follows_the_runs_and_is_nan_once_it_is_not_reported() {
+    if passed_in_own_process("").await {
+        return;
+    }
+    let (prometheus, (lag, reported)) = (recorder(), watch::channel(Some(1.0)));
+    let replica = move || {
+        let lag = *reported.borrow();
+        async move {
+            lag.inspect(|lag| measure("lag", *lag, Unit::Seconds));
+            Ok(())
+        }
+    };
+    let health = health([Check::readiness("replica", replica).ttl(ms(0))]);
+    healthz::metrics::start(&health).unwrap();
+    let gauge = async || values(&prometheus.render(), LAG);
+    for (value, shown) in [(Some(1.0), "1"), (Some(0.0), "0"), (None, "NaN"), (Some(2.5), "2.5")] {
+        lag.send(value).unwrap();
+        eventually(shown, gauge).await;
+    }
+    health.remove("replica");
+    eventually("NaN", gauge).await;
+
+    // Another check of the same name does not inherit a value.
+    health.add(Check::readiness("replica", lagging).ttl(secs(3600))).unwrap();
+    eventually("42.5", gauge).await;
+    health.remove("replica");
+    health.add(Check::readiness("replica", healthz::Alarm::new())).unwrap();
+    eventually("NaN", gauge).await;
+}
+
+#[tokio::test]
+async fn a_check_with_ever_new_names_has_a_bounded_number_of_series() {
+    if passed_in_own_process("").await {
+        return;
+    }
+    let (prometheus, runs) = (recorder(), Fake::default());
+    let restless = healthz::gate(runs.clone(), || async {
+        measure(format!("queue-{}", fastrand::u64(..)).leak(), 1.0, Unit::Count);
+        Ok(())
+    });
+    let health = health([Check::readiness("queues", restless).ttl(ms(0))]);
+    healthz::metrics::start(&health).unwrap();
+    eventually(true, async || runs.runs() > 20).await;
+    assert_eq!(prometheus.render().matches("healthz_check_measurement{").count(), 16);
+}
+
+#[tokio::test]
+async fn a_check_that_is_off_has_no_status() {
+    if passed_in_own_process("").await {
+        return;
+    }
+    let prometheus = recorder();
+    let health = health([Check::readiness("db", failing("DOWN")).enabled(false)]);
+    healthz::metrics::start(&health).unwrap();
+    let gauges = async || values(&prometheus.render(), r#"healthz_check_status{check="db""#);
+    eventually("0 0 0", gauges).await;
+    assert_eq!(probe(&prometheus, "readiness"), "passing");
+}
+
+#[tokio::test]
+async fn version_024_gets_the_same_metrics_even_of_a_run_before_the_start() {
+    if passed_in_own_process("").await {
+        return;
+    }
+    let older = metrics_exporter_prometheus_018::PrometheusBuilder::new();
+    let (older, newer) = (older.install_recorder().unwrap(), recorder());
+    let health = health([Check::readiness("replica", lagging).ttl(secs(3600))]);
+    health.report(Probe::Ready).await;
+    healthz::metrics_024::start(&health).unwrap();
+    eventually("42.5", async || values(&older.render(), LAG)).await;
+    let failing = r#"healthz_check_status{check="replica",class="readiness",status="failing"}"#;
+    assert_eq!((values(&older.render(), failing), newer.render()), ("1".into(), "".into()));
+}
+
 fn probe(prometheus: &PrometheusHandle, name: &str) -> String {
     status(prometheus, &format!("healthz_probe_status{{probe=\"{name}\""))
 }
@@ -94,10 +210,8 @@ async fn promtool_accepts_a_real_scrape_and_the_documented_rules() {
         return;
     }
     let (prometheus, directory) = (recorder(), tempfile::tempdir().unwrap());
-    let health = health([
-        Check::readiness("db", failing("DOWN")),
-        Check::liveness("a/b:c", Fake::default()),
-    ]);
+    let health =
+        health([Check::readiness("replica", lagging), Check::liveness("a/b:c", Fake::default())]);
     healthz::metrics::start(&health).unwrap();
     let address = serve(
         axum::Router::new()
@@ -105,7 +219,7 @@ async fn promtool_accepts_a_real_scrape_and_the_documented_rules() {
     )
     .await;
     let scrape = async || client::get(address, "/metrics").await.body;
-    eventually(4, async || scrape().await.matches("# HELP healthz_").count()).await;
+    eventually(5, async || scrape().await.matches("# HELP healthz_").count()).await;
 
     let (scrape, rules) = (scrape().await, code_block(OPERATING, "yaml"));
     let mut names = rules

@@ -1,0 +1,121 @@
+//! The metrics, for the version of the `metrics` crate that the parent module calls `facade`.
+
+#[allow(clippy::duplicate_mod, reason = "one source is compiled for each version")]
+mod runs;
+
+use std::collections::HashSet;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::join3;
+use tokio::time::timeout;
+
+use self::runs::Runs;
+use super::facade::{self, describe_gauge, gauge};
+use crate::{Class, Health, Probe, Report, Status, Watch};
+
+const PROBE_STATUS: &str = "healthz_probe_status";
+const CHECK_STATUS: &str = "healthz_check_status";
+const STATUSES: [Status; 3] = [Status::Passing, Status::Degraded, Status::Failing];
+
+/// An exporter may forget a series that is not written to, which would resolve its alert.
+const REFRESH: Duration = Duration::from_secs(1);
+
+/// Publishes to the global recorder, which must be installed first, until the last [`Health`] is
+/// dropped. Call it once.
+///
+/// | Name | Type | Labels |
+/// |---|---|---|
+/// | `healthz_probe_status` | gauge, 1 for the present status and 0 for the others | `probe`, `status` |
+/// | `healthz_check_status` | the same | `check`, `class`, `status` |
+/// | `healthz_check_measurement` | gauge, what the last run [measured](crate::measure) | `check`, `name`, `unit` |
+/// | `healthz_check_runs_total` | counter | `check`, `outcome` |
+/// | `healthz_check_duration_seconds` | histogram | `check` |
+///
+/// `status` is `passing`, `degraded` or `failing`; `outcome` is `pass`, `warning`, `failure`,
+/// `timeout` or `panic`. No label holds a reason. A check that is removed or switched off is 0 for
+/// every status. A value that the last run did not report is NaN, and so are those of a removed
+/// check. Only the first 16 names that a check reports get a series.
+///
+/// The gauges stay true when no one probes: as with [`Health::watch`], the checks run as they fall
+/// due. They are set from a thread of their own, so also while the app's runtime is stalled. Gauges
+/// and counters are written every second, so that an exporter's idle timeout does not remove them.
+///
+/// # Errors
+///
+/// If that thread cannot be started.
+pub fn start(health: &Health) -> io::Result<()> {
+    describe_gauge!(PROBE_STATUS, "Whether the probe has this status.");
+    describe_gauge!(CHECK_STATUS, "Whether the check has this status.");
+    let runs = Arc::new(Runs::new());
+    let checks = CheckGauges { listed: HashSet::new(), runs: runs.clone() };
+    health.on_run(move |run| runs.count(run));
+
+    let health = health.clone();
+    crate::thread::spawn("healthz-metrics", move || {
+        let task = join3(
+            publish("liveness", health.watch(Probe::Live), None),
+            publish("startup", health.watch(Probe::Startup), None),
+            // Readiness asks every check.
+            publish("readiness", health.watch(Probe::Ready), Some(checks)),
+        );
+        Ok(((), task.map(drop)))
+    })
+}
+
+/// Sets the gauges of a probe, and those of its checks if they are given.
+async fn publish(probe: &'static str, mut reports: Watch, mut checks: Option<CheckGauges>) {
+    let labels = [("probe", probe.to_owned())];
+    let mut latest = reports.next().await;
+    while let Some(report) = latest {
+        checks.iter().for_each(|checks| checks.runs.forget_replaced(&report));
+        latest = loop {
+            set_status(PROBE_STATUS, &labels, Some(report.status()));
+            checks.iter_mut().for_each(|checks| checks.set(&report));
+            if let Ok(next) = timeout(REFRESH, reports.next()).await {
+                break next;
+            }
+        };
+    }
+    set_status(PROBE_STATUS, &labels, None);
+}
+
+struct CheckGauges {
+    /// The checks of the last report, so that a removed one is noticed.
+    listed: HashSet<(String, Class)>,
+    runs: Arc<Runs>,
+}
+
+impl CheckGauges {
+    fn set(&mut self, report: &Report) {
+        let mut removed = std::mem::take(&mut self.listed);
+        for check in report.checks() {
+            let key = (check.name().to_owned(), check.class());
+            set_check(&key, check.is_enabled().then(|| check.own_status()));
+            removed.remove(&key);
+            self.listed.insert(key);
+        }
+        removed.iter().for_each(|check| set_check(check, None));
+        self.runs.refresh(report.checks());
+    }
+}
+
+impl Drop for CheckGauges {
+    fn drop(&mut self) {
+        self.listed.iter().for_each(|check| set_check(check, None));
+        self.runs.refresh([]);
+    }
+}
+
+fn set_check((check, class): &(String, Class), present: Option<Status>) {
+    set_status(CHECK_STATUS, &[("check", check.clone()), ("class", class.to_string())], present);
+}
+
+fn set_status(name: &'static str, labels: &[(&'static str, String)], present: Option<Status>) {
+    for status in STATUSES {
+        let labels = [labels, &[("status", status.to_string())]].concat();
+        gauge!(name, &labels).set(u8::from(present == Some(status)));
+    }
+}
