@@ -1,0 +1,37 @@
+use deadpool_postgres::{Client, Pool};
+use healthz::pool::Usage;
+use healthz::{Check, Failure, reason::classify};
+use tokio_postgres::{Config, NoTls};
+
+/// `config` is the one that the pool was made with.
+pub fn check(pool: Pool, config: Config) -> Check {
+    Check::readiness("db", healthz::pool::ping(Database { pool, config }))
+}
+
+struct Database {
+    pool: Pool,
+    config: Config,
+}
+
+impl healthz::pool::Pool for Database {
+    type Connection = Client;
+
+    fn usage(&self) -> Usage {
+        let status = self.pool.status();
+        Usage::new(status.size, status.max_size).idle(status.available)
+    }
+
+    async fn acquire(&self) -> Result<Client, Failure> {
+        self.pool.get().await.map_err(classify)
+    }
+
+    async fn ping(&self, client: Client) -> Result<(), Failure> {
+        client.batch_execute("SELECT 1").await.map_err(classify)
+    }
+
+    async fn ping_outside(&self) -> Result<(), Failure> {
+        let (client, connection) = self.config.connect(NoTls).await.map_err(classify)?;
+        tokio::spawn(connection);
+        client.batch_execute("SELECT 1").await.map_err(classify)
+    }
+}

@@ -1,0 +1,16 @@
+use healthz::{Check, reason::classify};
+use redis::{RedisResult, aio::ConnectionManager};
+
+pub fn check(manager: ConnectionManager) -> Check {
+    Check::readiness("redis", move || async move {
+        match ping(manager.clone()).await {
+            // The manager reconnects only after a command has failed, so this error may be old.
+            Err(error) if error.is_io_error() => ping(manager).await.map_err(classify),
+            result => result.map_err(classify),
+        }
+    })
+}
+
+async fn ping(mut manager: ConnectionManager) -> RedisResult<()> {
+    redis::cmd("PING").query_async(&mut manager).await
+}

@@ -1,0 +1,90 @@
+//! The clients, against real servers.
+
+use healthz::Check;
+use healthz_recipes as recipes;
+use tokio_postgres::{Config, NoTls};
+
+use crate::servers::Server;
+use crate::support::{becomes, health};
+
+/// `borrow` takes the only connection of the pool that `check` is about.
+async fn tells_busy_from_dead<C>(mut server: Server, check: Check, borrow: impl AsyncFn() -> C) {
+    let health = health(check);
+    becomes(&health, true, "").await;
+
+    let connection = borrow().await;
+    becomes(&health, true, "db: BUSY").await;
+    drop(connection);
+    becomes(&health, true, "").await;
+
+    server.stop();
+    becomes(&health, false, "db: REFUSED").await;
+    server.start();
+    becomes(&health, true, "").await;
+
+    // A full pool must not hide an outage.
+    let connection = borrow().await;
+    becomes(&health, true, "db: BUSY").await;
+    server.stop();
+    becomes(&health, false, "db: REFUSED").await;
+    drop(connection);
+    server.start();
+    becomes(&health, true, "").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL"]
+async fn deadpool_tells_busy_from_dead() {
+    let server = Server::postgres();
+    let config: Config = server.url.parse().unwrap();
+    let manager = deadpool_postgres::Manager::new(config.clone(), NoTls);
+    let pool = deadpool_postgres::Pool::builder(manager).max_size(1).build().unwrap();
+    let check = recipes::deadpool::check(pool.clone(), config);
+    tells_busy_from_dead(server, check, async || pool.get().await.unwrap()).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL"]
+async fn diesel_tells_busy_from_dead() {
+    let server = Server::postgres();
+    let manager = diesel::r2d2::ConnectionManager::new(&server.url);
+    let pool = diesel::r2d2::Pool::builder().max_size(1).build_unchecked(manager);
+    let check = recipes::diesel::check(pool.clone(), server.url.clone());
+    tells_busy_from_dead(server, check, async || pool.get().unwrap()).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL"]
+async fn sea_orm_tells_busy_from_dead() {
+    use sea_orm::TransactionTrait;
+
+    let server = Server::postgres();
+    let mut options = sea_orm::ConnectOptions::new(&server.url);
+    options.max_connections(1);
+    let database = sea_orm::Database::connect(options).await.unwrap();
+    let check = recipes::sea_orm::check(&database);
+    tells_busy_from_dead(server, check, async || database.begin().await.unwrap()).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Redis"]
+async fn redis_fails_while_it_is_down_and_recovers() {
+    let mut server = Server::redis();
+    let client = redis::Client::open(&*server.url).unwrap();
+    let config = redis::aio::ConnectionManagerConfig::new().set_number_of_retries(1);
+    let manager = redis::aio::ConnectionManager::new_with_config(client, config).await.unwrap();
+    let health = health(recipes::redis::check(manager.clone()));
+    becomes(&health, true, "").await;
+
+    server.stop();
+    becomes(&health, false, "redis: REFUSED").await;
+    server.start();
+    becomes(&health, true, "").await;
+
+    // The first run after a restart finds a broken connection, which is no outage.
+    server.stop();
+    server.start();
+    let after_restart = crate::support::health(recipes::redis::check(manager));
+    let first = after_restart.watch(healthz::Probe::Ready).next().await.unwrap();
+    assert_eq!(first.reason(), "");
+}
