@@ -11,6 +11,7 @@ macro_rules! pages {
 pages! {
     readme: "../README.md",
     checks: "../docs/checks.md",
+    deployment: "../docs/deployment.md",
     frameworks: "../docs/frameworks.md",
     http: "../docs/http.md",
     operating: "../docs/operating.md",
