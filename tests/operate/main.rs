@@ -1,5 +1,6 @@
 //! What operators and their tools see: gRPC, metrics and the status page.
 
+mod browser;
 mod grpc;
 mod metrics;
 mod page;

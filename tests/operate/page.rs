@@ -1,114 +1,129 @@
-//! The status page in a real browser. It leaves its screenshots in cargo's `target/tmp`.
+//! The status page in a real browser. The screenshots stay in cargo's `target/tmp`, and
+//! `status-page-outage-desktop.png` is the one in the README.
 
-use std::path::Path;
-use std::process::Command;
+use std::net::SocketAddr;
 
 use healthz::server::HealthServer;
-use healthz::testing::{Fake, Step};
-use healthz::{Alarm, Check, Endpoints, Failure, Flag, Health, Probe, Source, Watchdog};
+use healthz::{Check, Details, Endpoints, Failure, Flag};
 
-use crate::support::process::{is_root, run};
-use crate::support::{health, ms, secs};
+use crate::browser::{Browser, DESKTOP, PHONE};
+use crate::support::process::{Process, example};
+use crate::support::{client, eventually, health, secs};
 
-const MARKUP: &str = "<script>document.title='run'</script>";
+/// The example, and a browser for each screen.
+struct Scene {
+    service: Process,
+    address: SocketAddr,
+    browsers: [(&'static str, Browser); 2],
+}
 
-fn after(millis: u64, source: Fake) -> impl Source {
-    move || async move {
-        tokio::time::sleep(ms(millis)).await;
-        source.check().await
+impl Scene {
+    fn start() -> Self {
+        let mut service = Process::piped(&mut example("status_page"));
+        let browsers = [("desktop", Browser::start(DESKTOP)), ("phone", Browser::start(PHONE))];
+        Self { address: service.address(), service, browsers }
+    }
+
+    /// Tells the example to do something, and waits until `check` gives this status and reason.
+    async fn cause(&self, action: &str, check: &str, expected: (u16, &str)) {
+        client::send(self.address, &format!("POST /{action}")).await;
+        eventually((expected.0, expected.1.to_owned()), async || {
+            let reply = client::get(self.address, &format!("/readyz/{check}")).await;
+            (reply.status, reply.reason())
+        })
+        .await;
+    }
+
+    fn look(&mut self, name: &str, mut go: impl FnMut(&mut Browser, &str)) {
+        for (screen, browser) in &mut self.browsers {
+            go(browser, &format!("http://{}/readyz?format=html", self.address));
+            assert_fits(browser);
+            browser.screenshot(&format!("{name}-{screen}"));
+        }
     }
 }
 
-async fn service_with_a_past() -> Health {
-    let (warmed, fail) = (Flag::new(), |reason| Step::Fail(Failure::new(reason)));
-    let slow = || Step::Fail(Failure::warning("BUSY"));
-    let db = Fake::new([
-        Step::Pass,
-        slow(),
-        Step::Pass,
-        slow(),
-        fail("EXHAUSTED"),
-        Step::Pass,
-        fail("REFUSED"),
-    ]);
-    let redis = Fake::new([Step::Pass, fail("DISCONNECTED"), Step::Pass]);
-    let health = health([
-        Check::liveness("runtime", Watchdog::runtime(secs(30)))
-            .describe("The workers get to run their tasks."),
-        Check::startup("cache", warmed.clone()).describe("The catalogue has been loaded."),
-        Check::readiness("db", after(12, db))
-            .ttl(ms(50))
-            .describe("PostgreSQL answers on a pooled connection."),
-        Check::readiness("redis", after(1, redis)).ttl(ms(50)).describe("Redis answers PING."),
-        Check::readiness("search", after(40, Fake::new([Step::Pass, fail(MARKUP)])))
-            .ttl(ms(50))
-            .optional()
-            .describe("Its reason holds markup, which stays text."),
-        Check::readiness("NOSPACE", Alarm::new()),
-    ]);
-    warmed.pass();
-    for _ in 0..7 {
-        health.report(Probe::Ready).await;
-        tokio::time::sleep(ms(200)).await;
-    }
-    health
-}
-
-async fn chromium(url: &str, arguments: &[&str]) -> String {
-    let profile = tempfile::tempdir().unwrap();
-    let mut command = Command::new("chromium");
-    command.args([
-        "--headless",
-        "--disable-gpu",
-        "--disable-quic",
-        "--no-first-run",
-        "--hide-scrollbars",
-    ]);
-    command.args([
-        "--disable-background-networking",
-        "--disable-component-update",
-        "--disable-sync",
-    ]);
-    command
-        .arg("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
-        .args(is_root().then_some("--no-sandbox"));
-    let (passed, output) = run(command
-        .arg(format!("--user-data-dir={}", profile.path().display()))
-        .args(arguments)
-        .arg(url))
-    .await;
-    assert!(passed, "{output}");
-    output
+fn assert_fits(browser: &mut Browser) {
+    assert_ne!(browser.evaluate("document.documentElement.scrollWidth > innerWidth"), true);
 }
 
 #[tokio::test]
 #[ignore = "needs Chromium"]
-async fn a_browser_shows_markup_in_a_reason_as_text_in_light_and_dark() {
-    let server =
-        HealthServer::bind("127.0.0.1:0", Endpoints::new(service_with_a_past().await).html())
-            .unwrap();
-    let url = format!("http://{}/readyz?format=html", server.local_addr());
-    let document = chromium(&url, &["--dump-dom"]).await;
-    assert!(document.contains("<title>Unhealthy · /readyz</title>"), "{document}");
-    assert!(
-        document
-            .contains(r#"<p class="reason">&lt;script&gt;document.title='run'&lt;/script&gt;</p>"#),
-        "{document}"
-    );
-
-    for (name, size, scheme) in [("light", "900,860", 1), ("dark-phone", "500,1100", 0)] {
-        let file = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("status-page-{name}.png"));
-        let _ = std::fs::remove_file(&file);
-        let scheme = format!("--blink-settings=preferredColorScheme={scheme}");
-        chromium(
-            &url,
-            &[
-                &format!("--screenshot={}", file.display()),
-                &format!("--window-size={size}"),
-                &scheme,
-            ],
-        )
-        .await;
-        assert!(file.metadata().unwrap().len() > 20_000, "a blank page compresses to less");
+async fn a_person_follows_an_outage_to_its_history_and_pauses_there() {
+    let mut scene = Scene::start();
+    scene.cause("postgres/start", "postgres", (200, "")).await;
+    for expected in [(503, "REFUSED"), (200, "REFUSED")] {
+        scene.cause("postgres/stop", "postgres", expected).await;
+        scene.cause("postgres/start", "postgres", (200, "")).await;
     }
+    scene.cause("postgres/stop", "postgres", (503, "REFUSED")).await;
+    scene.look("outage", |browser, url| {
+        browser.open(url);
+        assert!(!browser.wait_for("takes no traffic").contains("out of date"));
+    });
+
+    scene.cause("postgres/start", "postgres", (200, "")).await;
+    scene.look("history", |browser, _| {
+        browser.follow("postgres");
+        browser.wait_for("Check postgres: Healthy");
+        assert_eq!(browser.wait_for("History").matches(" UTC to ").count(), 3);
+    });
+
+    scene.look("paused", |browser, _| {
+        browser.follow("Pause the refresh");
+        browser.wait_for("Paused.");
+    });
+    scene.cause("maintenance/on", "shutdown", (503, "MAINTENANCE")).await;
+    tokio::time::sleep(secs(7)).await;
+    scene.look("maintenance", |browser, _| {
+        assert!(browser.wait_for("Paused.").contains("takes traffic"));
+        browser.follow("Readiness");
+        browser.wait_for("In maintenance");
+    });
+}
+
+#[tokio::test]
+#[ignore = "needs Chromium"]
+async fn the_page_of_a_frozen_server_turns_grey_and_comes_back_with_the_server() {
+    let mut scene = Scene::start();
+    scene.look("live", |browser, url| {
+        browser.open(url);
+        assert!(!browser.wait_for("takes traffic").contains("out of date"));
+    });
+    scene.service.signal("STOP");
+    tokio::time::sleep(secs(20)).await;
+    for (screen, browser) in &mut scene.browsers {
+        browser.screenshot(&format!("frozen-{screen}"));
+    }
+    let desktop = &mut scene.browsers[0].1;
+    desktop.stop_loading();
+    desktop.wait_for("This page is out of date.");
+    let filter = desktop.evaluate("getComputedStyle(document.querySelector('header')).filter");
+    assert_eq!(filter, "grayscale(1)");
+
+    scene.service.signal("CONT");
+    scene.cause("maintenance/on", "shutdown", (503, "MAINTENANCE")).await;
+    assert!(!scene.browsers[1].1.wait_for("In maintenance").contains("out of date"));
+}
+
+#[tokio::test]
+#[ignore = "needs Chromium"]
+async fn markup_stays_text_and_long_texts_do_not_bury_the_other_checks() {
+    const MARKUP: &str = "<script>document.title='run'</script>";
+    let flag = Flag::new();
+    flag.fail(Failure::new(MARKUP.repeat(10)).detail("word ".repeat(1000)));
+    let check = |name: String| Check::readiness(name, flag.clone()).describe("x".repeat(3000));
+    let health = health(["a".repeat(128), "b".into()].map(check));
+    let endpoints = Endpoints::new(health).html().details(Details::always());
+    let server = HealthServer::bind("127.0.0.1:0", endpoints).unwrap();
+
+    let mut browser = Browser::start(PHONE);
+    browser.open(&format!("http://{}/readyz?format=html&paused", server.local_addr()));
+    browser.wait_for(MARKUP);
+    browser.screenshot("long-phone");
+    assert_eq!(browser.evaluate("document.title"), "Unhealthy · /readyz");
+    let tallest =
+        "Math.max(...[...document.querySelectorAll('header, article')].map(e => e.offsetHeight))";
+    assert!(browser.evaluate(tallest).as_u64().unwrap() < 450);
+    assert_fits(&mut browser);
 }

@@ -29,6 +29,9 @@ impl<'a> Lines<'a> {
         match (&check.exclusion, check.status(), self.shows_reasons) {
             (Some(Exclusion::ByName), ..) => f.write_str(" excluded: ok"),
             (Some(Exclusion::WithGroup(group)), ..) => write!(f, " excluded with {group}: ok"),
+            (None, _, true) if !check.is_enabled() => f.write_str(" off: ok"),
+            // kube-apiserver has only this word for a check that it has not run.
+            (None, _, false) if !check.is_enabled() => f.write_str(" excluded: ok"),
             (None, Status::Failing, true) => write!(f, " failed: {reason}"),
             (None, Status::Failing, false) => f.write_str(" failed: reason withheld"),
             (None, Status::Degraded, true) => write!(f, " degraded: {reason}"),

@@ -11,12 +11,14 @@ use std::time::SystemTime;
 
 use self::lines::Lines;
 use super::endpoints::{Endpoints, Format};
+use super::identity::Identity;
 use super::paths::Root;
 use super::reply::{Content, Reply};
 use crate::engine::Question;
 use crate::failure::Failure;
+use crate::measure::Measurement;
 use crate::probe::Status;
-use crate::report::Report;
+use crate::report::{CheckReport, Report};
 
 /// How one request wants its report shown.
 #[derive(Clone, Copy)]
@@ -29,7 +31,7 @@ pub(super) struct View {
 /// What one request asked, and where.
 ///
 /// Plain and verbose replies are cached across requests, so they must not depend on `path`.
-#[allow(dead_code)]
+#[cfg_attr(not(feature = "html"), allow(dead_code))]
 pub(super) struct Asked {
     pub(super) question: Question,
     /// As the client sent it. It may be one of the app's own paths.
@@ -52,26 +54,34 @@ pub(super) enum Style {
 pub(super) enum Audience {
     /// The verdict alone.
     Stranger,
-    /// Names and reasons too.
+    /// Names, reasons and who is answering too.
     Public,
-    /// Details too.
+    /// Details and measured values too.
     Admitted,
 }
 
 /// A report, cut down to what its reader may see. The formats have nothing else to show.
-#[allow(dead_code)]
 struct Page<'a> {
     endpoints: &'a Endpoints,
+    #[cfg_attr(not(feature = "html"), allow(dead_code))]
     asked: &'a Asked,
     root: Root,
+    audience: Audience,
     status: Status,
     report: &'a Report,
-    shows_details: bool,
 }
 
 impl Page<'_> {
+    fn identity(&self) -> Option<&Identity> {
+        (self.audience != Audience::Stranger).then_some(&self.endpoints.identity)
+    }
+
     fn detail<'a>(&self, failure: Option<&'a Failure>) -> Option<&'a str> {
-        failure.filter(|_| self.shows_details)?.private_detail()
+        failure.filter(|_| self.audience == Audience::Admitted)?.private_detail()
+    }
+
+    fn measurements<'a>(&self, check: &'a CheckReport) -> &'a [Measurement] {
+        if self.audience == Audience::Admitted { check.measurements() } else { &[] }
     }
 }
 
@@ -83,27 +93,27 @@ impl View {
         asked: &Asked,
         report: Option<&Report>,
     ) -> Reply {
-        let (not_found, failing) = match endpoints.format {
-            Format::Etcd => (Reply::new(404, Content::Json, etcd::NOT_FOUND), 503),
-            Format::Kubernetes => (Reply::text(404, kubernetes::NOT_FOUND), 500),
-        };
-        let Some(report) = report else { return not_found };
+        let nothing = Report::of(Vec::new());
         let page = Page {
             endpoints,
             asked,
             root: self.root,
-            status: report.status(),
-            report: if self.audience == Audience::Stranger {
-                &Report::of(Vec::new())
-            } else {
-                report
-            },
-            shows_details: self.audience == Audience::Admitted,
+            audience: self.audience,
+            status: report.map_or(Status::Failing, Report::status),
+            report: report.filter(|_| self.audience != Audience::Stranger).unwrap_or(&nothing),
         };
+        if report.is_none() {
+            return match (self.style, endpoints.format) {
+                #[cfg(feature = "html")]
+                (Style::Html, _) => Reply::new(404, Content::Html, html::not_found(&page)),
+                (_, Format::Etcd) => Reply::new(404, Content::Json, etcd::NOT_FOUND),
+                (_, Format::Kubernetes) => Reply::text(404, kubernetes::NOT_FOUND),
+            };
+        }
         let (content, body) = match (self.style, endpoints.format) {
             (Style::HealthJson, _) => (Content::HealthJson, health_json::render(&page).into()),
             #[cfg(feature = "html")]
-            (Style::Html, _) => (Content::Html, html::Html(&page).to_string().into()),
+            (Style::Html, _) => (Content::Html, html::render(&page).into()),
             (Style::Plain, Format::Etcd) => (Content::Json, etcd::render(&page)),
             (Style::Verbose, Format::Etcd) => {
                 (Content::Text, Lines::with_reasons(&page).to_string().into())
@@ -112,10 +122,10 @@ impl View {
                 (Content::Text, kubernetes::render(&page, style == Style::Verbose))
             }
         };
-        let status = if page.status.is_healthy() {
-            200
-        } else {
-            endpoints.failure_status.unwrap_or(failing)
+        let status = match (page.status.is_healthy(), endpoints.format) {
+            (true, _) => 200,
+            (false, Format::Etcd) => endpoints.failure_status.unwrap_or(503),
+            (false, Format::Kubernetes) => endpoints.failure_status.unwrap_or(500),
         };
         Reply::new(status, content, body)
     }

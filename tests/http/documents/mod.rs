@@ -1,7 +1,9 @@
 //! The two formats with times in them: health-json and the status page.
 
+mod page;
+
 use healthz::testing::{Fake, Step};
-use healthz::{Check, Details, Endpoints, Failure, Flag, Health};
+use healthz::{Check, Details, Endpoints, Failure, Flag, Format, Health, Unit, measure};
 use serde_json::json;
 
 use crate::mounts::{self, Ask};
@@ -22,6 +24,19 @@ fn service() -> (Health, Flag) {
     (health, flag)
 }
 
+async fn measuring() -> Result<(), Failure> {
+    measure("lag", 1.5, Unit::Seconds);
+    measure("wait", 0.02, Unit::Seconds);
+    measure("rows", 1200.0, Unit::Count);
+    measure("free", 1_610_612_736.0, Unit::Bytes);
+    measure("used", 33.333, Unit::Percent);
+    Ok(())
+}
+
+fn identified(health: Health) -> Endpoints {
+    Endpoints::new(health).service_name("shop").service_version("1.2.3").service_instance("pod-7")
+}
+
 fn mount(endpoints: Endpoints) -> Ask {
     mounts::tower(healthz::axum::router::<()>(endpoints.html()))
 }
@@ -30,7 +45,7 @@ fn mount(endpoints: Endpoints) -> Ask {
 async fn health_json_has_each_checks_reason_time_duration_and_history() {
     let (health, flag) = service();
     for (name, ask) in mounts::in_memory(&health.clone().into()).await {
-        // The ready-made response must not be given to those who ask for another format.
+        // The cached reply must not be given to those who ask for another format.
         ask("GET /livez".into()).await;
         for request in [
             "GET /livez?verbose&format=health-json",
@@ -75,46 +90,10 @@ async fn health_json_has_each_checks_reason_time_duration_and_history() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_page_leads_with_the_verdict_and_the_failing_checks_and_keeps_text_as_text() {
-    let (health, flag) = service();
-    let ask = mount(Endpoints::new(health).details(Details::always()));
-    let page = ask("GET /readyz?format=html".into()).await;
-    assert_eq!((page.status, page.header("content-type")), (503, Some("text/html; charset=utf-8")));
-    let mut rest = &*page.body;
-    for next in [
-        "✕</span>Unhealthy</h1>",
-        "db: &lt;i&gt;",
-        "/readyz · 1 failing · 1 degraded · 2 passing",
-        "<h2>db <small>readiness",
-        "&lt;i&gt;&quot;R&amp;D&#39;s&quot;",
-        "&lt;script&gt;hunter2",
-        "!</span> degraded",
-        " UTC: degraded, SLOW (hunter2)\">!</li>",
-        "<h2>zeta <small>liveness",
-        "&lt;b&gt;It runs.",
-        "✓</span> passing",
-        "0 ms ago · took 25 ms",
-    ] {
-        rest = rest.split_once(next).unwrap_or_else(|| panic!("no {next} in {rest}")).1;
-    }
-    assert!(!page.body.contains("does not require it"));
-    assert!(!page.body.contains("<script") && !page.body.contains("<i>"));
-
-    for (wait, age) in [(90, "90.0 s ago"), (510, "10 min ago"), (10_200, "3 h ago")] {
-        tokio::time::sleep(secs(wait)).await;
-        assert!(ask("GET /livez?format=html".into()).await.body.contains(age), "{age}");
-    }
-    flag.pass();
-    let page = ask("GET /readyz/flag?format=html".into()).await.body;
-    assert!(page.contains("Healthy</h1>") && page.contains("ago: degraded, SLOW"), "{page}");
-    assert!(ask("GET /readyz?format=x".into()).await.body.ends_with("health-json, html\n"));
-}
-
-#[tokio::test(start_paused = true)]
 async fn a_password_is_in_the_log_and_by_default_in_no_answer() {
     log::take();
     let endpoints = Endpoints::new(service().0).html();
-    for endpoints in [endpoints.clone(), endpoints.format(healthz::Format::Kubernetes)] {
+    for endpoints in [endpoints.clone(), endpoints.format(Format::Kubernetes)] {
         for (name, ask) in mounts::in_memory(&endpoints).await {
             for path in ["/healthz", "/readyz", "/readyz/db", "/readyz/flag"] {
                 for query in ["", "?verbose", "?format=health-json", "?format=html"] {
@@ -129,9 +108,70 @@ async fn a_password_is_in_the_log_and_by_default_in_no_answer() {
 
 #[tokio::test(start_paused = true)]
 async fn strangers_get_no_name_in_any_format() {
-    let ask = mount(Endpoints::new(service().0).status_only());
+    let ask = mount(identified(service().0).status_only());
     let document = ask("GET /readyz?format=health-json".into()).await;
     assert_eq!(document.parts(), (503, r#"{"status":"fail","checks":{}}"#));
     let page = ask("GET /readyz?format=html".into()).await.body;
     assert!(page.contains("Unhealthy") && !page.contains("zeta") && !page.contains("R&amp;D"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn health_json_says_who_is_answering_and_gives_the_admitted_a_key_for_each_value() {
+    let health = health([Check::readiness("db", measuring)]);
+    let ask = mount(identified(health).details(Details::token("t")));
+    let public = ask("GET /readyz?format=health-json".into()).await.json();
+    assert_eq!(
+        json!(["description", "version", "releaseId", "serviceId"].map(|key| &public[key])),
+        json!(["shop", "1.2.3", "1.2.3", "pod-7"])
+    );
+    assert_eq!(public["checks"].as_object().unwrap().len(), 2, "{public}");
+
+    let admitted = ask("GET /readyz?format=health-json\nauthorization: Bearer t".into()).await;
+    let checks = &admitted.json()["checks"];
+    for (key, value, unit) in [
+        ("db", 0.0, "ms"),
+        ("db:lag", 1.5, "s"),
+        ("db:rows", 1200.0, "count"),
+        ("db:free", 1_610_612_736.0, "bytes"),
+        ("db:used", 33.333, "percent"),
+    ] {
+        let fields = ["componentId", "componentType", "status", "observedValue", "observedUnit"];
+        assert_eq!(
+            json!(fields.map(|field| &checks[key][0][field])),
+            json!(["db", "component", "pass", value, unit])
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_colon_in_a_name_makes_no_key_twice_and_moves_no_check() {
+    let checks = ["db", "db:lag"].map(|name| Check::readiness(name, measuring));
+    let ask = mount(Endpoints::new(health(checks)).details(Details::always()));
+    let reply = ask("GET /readyz?format=health-json".into()).await;
+    assert_eq!(reply.body.matches(r#""db:lag":"#).count(), 1);
+    let checks = &reply.json()["checks"];
+    let entries = [&checks["db:lag"][0], &checks["db:lag"][1], &checks["db%3Alag:lag"][0]];
+    assert_eq!(
+        json!(entries.map(|entry| [&entry["componentId"], &entry["observedUnit"]])),
+        json!([["db:lag", "ms"], ["db", "s"], ["db:lag", "s"]])
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_check_that_is_off_shows_as_off() {
+    let endpoints = Endpoints::new(health([Check::readiness("db", measuring).enabled(false)]));
+    let (etcd, kubernetes) =
+        (mount(endpoints.clone()), mount(endpoints.format(Format::Kubernetes)));
+    let verbose = "GET /readyz?verbose";
+    assert!(etcd(verbose.into()).await.body.starts_with("[+]db off: ok\n[+]shutdown ok\n"));
+    assert!(kubernetes(verbose.into()).await.body.starts_with("[+]db excluded: ok\n"));
+    let checks = &etcd("GET /readyz?format=health-json".into()).await.json()["checks"];
+    assert_eq!(
+        json!([checks["db"][0]["enabled"], checks["shutdown"][0]["enabled"]]),
+        json!([false, null])
+    );
+    for (path, headline) in [("/readyz", ">Healthy</h1>"), ("/readyz/db", "Check db: Off</h1>")] {
+        let page = etcd(format!("GET {path}?format=html")).await.body;
+        assert!(page.contains(headline) && page.contains("</span> off</b>"), "{page}");
+    }
 }

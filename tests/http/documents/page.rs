@@ -1,0 +1,300 @@
+//! What the status page says, and where its links lead.
+
+use std::collections::BTreeSet;
+use std::time::SystemTime;
+
+use healthz::testing::{Fake, Step};
+use healthz::{Check, Details, Endpoints, Failure, Flag, Format, Health, Probe, Reply};
+
+use super::{identified, measuring, mount, service};
+use crate::mounts::{self, Ask};
+use crate::support::{failing, health, ms, secs};
+
+async fn html(ask: &Ask, target: &str) -> String {
+    let separator = if target.contains('?') { '&' } else { '?' };
+    ask(format!("GET {target}{separator}format=html")).await.body
+}
+
+/// The text of the body, without its tags.
+async fn text(ask: &Ask, target: &str) -> String {
+    let html = html(ask, target).await;
+    let parts = html.split_once("</style>").unwrap().1.split('<');
+    parts.filter_map(|part| Some(part.split_once('>')?.1)).collect()
+}
+
+#[track_caller]
+fn assert_in_order(mut rest: &str, texts: &[&str]) {
+    for next in texts {
+        rest = rest.split_once(next).unwrap_or_else(|| panic!("no {next} in {rest}")).1;
+    }
+}
+
+/// The links of the page at `target`, as a browser would resolve them.
+async fn links(ask: &Ask, target: &str) -> BTreeSet<String> {
+    let base = reqwest::Url::parse(&format!("http://test/proxy{target}")).unwrap();
+    let page = ask(format!("GET {target}")).await.body;
+    let hrefs = page.split("<a href=\"").skip(1).map(|rest| rest.split_once('"').unwrap().0);
+    let urls = hrefs.map(|href| base.join(&href.replace("&amp;", "&")).unwrap());
+    urls.map(|url| url.as_str().strip_prefix("http://test/proxy").unwrap().to_owned()).collect()
+}
+
+/// The markup of a time, to the millisecond.
+fn datetime(time: SystemTime) -> String {
+    format!("datetime=\"{:.3}\"", k8s_openapi::jiff::Timestamp::try_from(time).unwrap())
+}
+
+/// Makes one change, and gives its time. The history has the times of the real clock.
+async fn change(health: &Health, flag: &Flag, failure: Option<Failure>) -> String {
+    std::thread::sleep(ms(2));
+    failure.map_or_else(|| flag.pass(), |failure| flag.fail(failure));
+    let report = health.report(Probe::Ready).await;
+    datetime(report.check("db").unwrap().history().next_back().unwrap().time())
+}
+
+#[tokio::test(start_paused = true)]
+async fn it_leads_with_the_verdict_and_the_failing_checks_and_keeps_text_as_text() {
+    let ask = mount(Endpoints::new(service().0).details(Details::always()).service_name("<i>"));
+    let page = ask("GET /readyz?format=html&exclude=%3Ci%3E".into()).await;
+    assert_eq!((page.status, page.header("content-type")), (503, Some("text/html; charset=utf-8")));
+    assert!(!page.body.contains("<script") && !page.body.contains("<i>"), "{}", page.body);
+    assert_in_order(
+        &text(&ask, "/readyz").await,
+        &[
+            "✕Unhealthy",
+            "db: &lt;i&gt;",
+            "This instance takes no traffic.",
+            "/readyz · 1 failing · 1 degraded · 2 passing",
+            "As of 20",
+            "db readiness✕ failing&lt;i&gt;&quot;R&amp;D&#39;s&quot;&lt;script&gt;hunter2",
+            "Failing since ",
+            "flag readiness! degradedSLOW",
+            "zeta liveness✓ passingA pass means: &lt;b&gt;It runs.",
+            "Ran 0 ms ago and took 25 ms.",
+        ],
+    );
+    for (wait, age) in [(90, "90 s ago"), (510, "10 min ago"), (10_200, "3 h ago")] {
+        tokio::time::sleep(secs(wait)).await;
+        assert!(text(&ask, "/livez").await.contains(age), "{age}");
+    }
+    assert!(ask("GET /readyz?format=x".into()).await.body.ends_with("health-json, html\n"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn it_says_who_is_answering_and_shows_values_only_to_the_admitted() {
+    let health = health([Check::readiness("db", measuring)]);
+    let ask = mount(identified(health.clone()).details(Details::always()));
+    assert!(html(&ask, "/readyz").await.contains("<title>Healthy · shop · 1.2.3 · pod-7</title>"));
+    let values = ["lag 1.5 s", "wait 20 ms", "rows 1200", "free 1.5 GiB", "used 33.33%"];
+    assert_in_order(
+        &text(&ask, "/readyz").await,
+        &[&["shop 1.2.3 on pod-7"], &values[..]].concat(),
+    );
+
+    let page = text(&mount(identified(health)), "/readyz/db").await;
+    assert!(page.contains("pod-7") && !page.contains("lag"), "{page}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_partial_view_names_its_part_and_says_whether_the_service_takes_traffic() {
+    let db = failing("REFUSED");
+    let ask = mount(Endpoints::new(health([
+        Check::readiness("db", db.clone()).group("stores"),
+        Check::readiness("cache", Fake::default()).group("fast"),
+        Check::readiness("mail", failing("BACKLOG")).optional(),
+    ])));
+    // Nobody has asked for readiness, and this view must not.
+    assert_in_order(&text(&ask, "/livez").await, &["Liveness: Healthy", "No recent result"]);
+    assert_eq!(db.runs(), 0);
+
+    ask("GET /readyz".into()).await;
+    for (target, headline) in [
+        ("/livez", "Liveness: Healthy"),
+        ("/startupz", "Startup: Healthy"),
+        ("/readyz/cache", "Check cache: Healthy"),
+        ("/readyz/fast", "Group fast: Healthy"),
+        ("/readyz?exclude=mail,stores", "Without mail, stores: Healthy"),
+        ("/readyz/stores?exclude=db", "Group stores without db: Healthy"),
+    ] {
+        assert!(html(&ask, target).await.contains(&format!("<title>{headline} · ")), "{headline}");
+        assert_in_order(&text(&ask, target).await, &[headline, "takes no traffic. See why"]);
+    }
+    assert!(text(&ask, "/readyz?exclude=bd").await.contains("Nothing to exclude is called bd."));
+
+    db.set([Step::Pass]);
+    tokio::time::sleep(secs(1)).await;
+    assert_in_order(&text(&ask, "/readyz").await, &["Degraded", "takes traffic", "not require"]);
+    assert_in_order(&text(&ask, "/readyz/mail").await, &["mail: Unhealthy", "takes traffic"]);
+    tokio::time::sleep(secs(3600)).await;
+    assert!(text(&ask, "/livez").await.contains("No recent result"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_start_maintenance_and_a_drain_do_not_look_like_an_outage_nor_hide_one() {
+    let (cache, db) = (Flag::new(), Flag::new());
+    db.pass();
+    let health =
+        health([Check::startup("cache", cache.clone()), Check::readiness("db", db.clone())]);
+    let ask = mount(Endpoints::new(health.clone()));
+    let assert_calm = async |target, texts: &[&str]| {
+        assert_in_order(&text(&ask, target).await, texts);
+        let page = html(&ask, target).await;
+        assert!(!page.contains('✕') && !page.contains("class=\"failing"), "{page}");
+    };
+    assert_calm("/readyz", &["Starting", "no traffic yet", "Waiting for a first result"]).await;
+    cache.pass();
+    assert_calm("/readyz/cache", &["Healthy", "History", "starting from "]).await;
+    assert!(!text(&ask, "/readyz").await.contains("Earlier"));
+    health.set_maintenance(true);
+    assert_calm("/readyz", &["In maintenance", "on purpose", "In maintenance since"]).await;
+    health.drain();
+    assert_calm("/readyz/shutdown", &["Draining", "draining since", "in maintenance from"]).await;
+
+    db.fail(Failure::new("MAINTENANCE"));
+    assert_in_order(&text(&ask, "/readyz").await, &["Unhealthy", "1 failing · 1 draining"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_tolerated_failure_says_when_it_will_count() {
+    let db = Flag::new();
+    db.pass();
+    let ask =
+        mount(Endpoints::new(health([Check::readiness("db", db.clone()).tolerate(secs(630))])));
+    db.fail(Failure::new("REFUSED"));
+    let texts = ["takes traffic", "Failing since ", "It will count at ", " UTC, in 10 min."];
+    assert_in_order(&text(&ask, "/readyz").await, &texts);
+    tokio::time::sleep(secs(630)).await;
+    let page = text(&ask, "/readyz").await;
+    assert!(page.contains("takes no traffic") && !page.contains("tolerated"), "{page}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_outage_has_its_start_its_worst_state_and_its_end() {
+    let db = Flag::new();
+    let health = health([Check::readiness("db", db.clone())]);
+    let ask = mount(Endpoints::new(health.clone()));
+    let (fail, warn) = (|r| Some(Failure::new(r)), |r| Some(Failure::warning(r)));
+    let mut times = Vec::new();
+    for failure in [None, warn("BUSY"), None, warn("BUSY"), fail("FULL"), warn("BUSY"), None] {
+        times.push(change(&health, &db, failure).await);
+    }
+    assert_in_order(
+        &html(&ask, "/readyz").await,
+        &["Earlier: failing from", &times[3], " to ", &times[6], "FULL", "See 1 more"],
+    );
+
+    for failure in [warn("BUSY"), fail("REFUSED"), fail("TIMEOUT")] {
+        times.push(change(&health, &db, failure).await);
+    }
+    assert_in_order(
+        &html(&ask, "/readyz/db").await,
+        &[
+            &["Failing since", &times[8], "Not passing since", &times[7], "History"][..],
+            &["failing</b> since", &times[7], "BUSY", "REFUSED", "TIMEOUT"],
+            &["failing</b> from", &times[3], " to ", &times[6]],
+            &["degraded</b> from", &times[1], " to ", &times[2]],
+        ]
+        .concat(),
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_outage_with_more_changes_than_the_history_holds_is_not_given_a_later_start() {
+    let db = Flag::new();
+    db.pass();
+    let health = health([Check::readiness("db", db.clone())]);
+    let ask = mount(Endpoints::new(health.clone()));
+    let start = change(&health, &db, Some(Failure::new("FIRST"))).await;
+    for count in 0..20 {
+        change(&health, &db, Some(Failure::new(format!("R{count}")))).await;
+    }
+    assert!(html(&ask, "/readyz").await.contains(&format!("Failing since <time {start}")));
+    db.pass();
+    let texts = ["failing from", " or earlier to ", "(at least ", "Only the last 16 changes"];
+    assert_in_order(&text(&ask, "/readyz/db").await, &texts);
+}
+
+#[tokio::test(start_paused = true)]
+async fn every_link_leads_to_a_page_wherever_the_routes_are() {
+    let plain = Endpoints::new(health([
+        Check::readiness("mq/eu:1/jobs", failing("BACKLOG")).group("queues/all"),
+        Check::liveness("loop", Fake::default()),
+    ]))
+    .html();
+    let own = plain.clone().route("/a:b/c/", Probe::Ready).route("/up", Probe::Live);
+    let hiding = own.clone().route_with("/readyz", Probe::Ready, |_| Reply::empty(204));
+    let hiding = hiding.route_with("/readyz/loop", Probe::Ready, |_| Reply::empty(204));
+    for (endpoints, start, expected) in [
+        (plain.clone(), "/readyz/", "/readyz/mq/eu:1/jobs"),
+        (plain.clone(), "/healthz/mq%2Feu:1%2Fjobs", "/healthz/queues/all"),
+        (plain.clone().format(Format::Kubernetes), "/livez", "/readyz/mq/eu:1/jobs"),
+        (plain.clone().health_alias(), "/health", "/startupz"),
+        (plain.prefix("/x/y"), "/x/y/readyz/no/such", "/x/y/livez/loop"),
+        (own.clone().prefix("/x"), "/up", "/x/readyz/queues/all"),
+        (own.without_default_routes(), "/up", "/a:b/c/"),
+        (hiding, "/livez", "/a:b/c/"),
+    ] {
+        for (mount, ask) in mounts::in_memory(&endpoints).await {
+            let mut seen = BTreeSet::new();
+            let mut unseen = links(&ask, &format!("{start}?format=html")).await;
+            while let Some(target) = unseen.pop_first() {
+                let reply = ask(format!("GET {target}")).await;
+                assert!(reply.status != 404 && reply.body.contains("<h1>"), "{mount}: {target}");
+                seen.insert(target.clone());
+                unseen.extend(&links(&ask, &target).await - &seen);
+            }
+            assert!(seen.contains(&format!("{expected}?format=html")), "{mount}: {seen:?}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_check_without_a_view_of_its_own_has_its_history_in_the_list() {
+    let endpoints = Endpoints::new(service().0).route("/status", Probe::Ready);
+    assert!(!text(&mount(endpoints.clone()), "/status").await.contains("History"));
+    assert!(text(&mount(endpoints.without_default_routes()), "/status").await.contains("History"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn pausing_stops_the_refresh_and_keeps_the_view() {
+    let ask = mount(Endpoints::new(service().0));
+    let (live, paused) =
+        ("/readyz?format=html&exclude=%26,db", "/readyz?format=html&exclude=%26,db&paused");
+    for (target, other, refreshes) in [(live, paused, true), (paused, live, false)] {
+        let page = ask(format!("GET {target}")).await.body;
+        assert_eq!(page.contains("http-equiv=\"refresh\""), refreshes);
+        assert!(links(&ask, target).await.contains(other));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_unknown_name_gets_a_page() {
+    for format in [Format::Etcd, Format::Kubernetes] {
+        let ask = mount(Endpoints::new(service().0).format(format));
+        let page = ask("GET /livez/%3Ci%3E?format=html".into()).await;
+        assert_eq!(
+            (page.status, page.header("content-type")),
+            (404, Some("text/html; charset=utf-8"))
+        );
+        assert_in_order(&page.body, &["<h1>No such check", "&lt;i&gt;", "See all checks"]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn strangers_see_the_verdict_and_nothing_else() {
+    let health = health([Check::readiness("db", measuring)]);
+    let ask = mount(identified(health.clone()).status_only().details(Details::token("t")));
+    health.set_maintenance(true);
+    for (target, headline) in [("/readyz?exclude=shutdown", "Unhealthy"), ("/livez", "Healthy")] {
+        let page = html(&ask, target).await;
+        assert!(page.contains(&format!("{headline}</h1>")), "{page}");
+        let (head, rest) = page.split_once("<style>").unwrap();
+        let shown = [head, rest.split_once("</style>").unwrap().1].concat().to_lowercase();
+        for secret in ["shop", "1.2.3", "pod-7", "db", "lag", "maint", "planned", "traffic"] {
+            assert!(!shown.contains(secret), "{secret} in {shown}");
+        }
+    }
+    let known = html(&ask, "/readyz/db").await;
+    assert_eq!(known.replace("/readyz/db", "/readyz/no"), html(&ask, "/readyz/no").await);
+    let admitted = ask("GET /readyz?format=html\nauthorization: Bearer t".into()).await.body;
+    assert_in_order(&admitted, &["pod-7", "In maintenance", "lag"]);
+}
