@@ -48,8 +48,9 @@ const SEND_BUFFER_BYTES: u32 = 128 * 1024;
 /// - A client must read its whole answer within 15 s. If unread answers take more than 128 MiB, the
 ///   clients that have read nothing for longest are dropped sooner.
 /// - Requests with a query, or for health-json, take turns. Other requests go ahead of them.
-/// - It holds at most 256 connections. To make room it closes the one that has been idle longest. If
-///   none is idle, it closes one whose client has stopped reading, or the next one to be answered.
+/// - It holds at most 256 connections. To make room it closes the one that has been idle longest, or
+///   else the next one to be answered. It closes one whose client has stopped reading only if none
+///   is idle, or if unread answers hold more than half of the connections.
 ///
 /// Runs still happen on the app's runtime, so a closure check times out while that is stalled.
 /// Liveness that must ride out a stall uses handles, such as [`Watchdog`](crate::Watchdog). In a
@@ -119,7 +120,7 @@ fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     // On Windows this would let two servers share the port.
     socket.set_reuseaddr(cfg!(unix))?;
     // Accepted connections inherit it.
-    socket.set_send_buffer_size(SEND_BUFFER_BYTES)?;
+    let _ = socket.set_send_buffer_size(SEND_BUFFER_BYTES);
     socket.bind(address)?;
     socket.listen(BACKLOG)
 }

@@ -105,14 +105,20 @@ struct Connection {
 }
 
 impl Table {
-    /// An answer is cut only if there is no idle connection, not even one that is still safe.
+    /// While answers hold at most half of the places, one is cut only if there is no idle
+    /// connection, not even one that is still safe.
     fn push_out(&mut self) -> bool {
         let idle = self.open.iter().filter_map(|(&id, connection)| match connection.phase {
             Phase::Idle { safe_until } => Some((safe_until, id)),
             _ => None,
         });
-        let stalled = || self.senders().map(|(progress, id, _)| (progress + STALL, id)).min();
-        let spare = idle.min().or_else(stalled).filter(|(until, _)| *until <= Instant::now());
+        let stalled = self.senders().map(|(progress, id, _)| (progress + STALL, id));
+        let first = if self.senders().count() > MAX_CONNECTIONS / 2 {
+            idle.chain(stalled).min()
+        } else {
+            idle.min().or(stalled.min())
+        };
+        let spare = first.filter(|(safe_until, _)| *safe_until <= Instant::now());
         self.is_crowded = spare.is_none();
         spare.is_some_and(|(_, id)| self.open.remove(&id).is_some())
     }

@@ -179,6 +179,10 @@ async fn clients_that_do_not_read_make_room_for_a_probe() {
         stalled.push(ask(server.local_addr(), "/page", 20).await);
     }
     sleep(secs(1)).await;
+    // If these had to share one place, each would hold it for a moment before the probe could.
+    for _ in 0..200 {
+        stalled.push(TcpStream::connect(server.local_addr()).await.unwrap());
+    }
     // Well before they would be dropped anyway.
     assert_eq!(timeout(secs(5), get(server.local_addr(), "/livez")).await.unwrap().status, 200);
 }
