@@ -95,6 +95,14 @@ async fn it_says_who_is_answering_and_shows_values_only_to_the_admitted() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_reader_who_may_not_see_an_error_is_told_where_it_is() {
+    for (details, is_told) in [(Details::never(), true), (Details::always(), false)] {
+        let page = text(&mount(Endpoints::new(service().0).details(details)), "/readyz/db").await;
+        assert_eq!(page.contains("The details are in the service's log."), is_told);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_partial_view_names_its_part_and_says_whether_the_service_takes_traffic() {
     let db = failing("REFUSED");
     let ask = mount(Endpoints::new(health([

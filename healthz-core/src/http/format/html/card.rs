@@ -27,6 +27,9 @@ impl Html<'_> {
         if let Some(failure) = check.failure() {
             write!(f, r#"<p class="reason">{}</p>"#, Escaped(failure.reason()))?;
             self.detail(f, Some(failure))?;
+            if failure.private_detail() != self.page.detail(Some(failure)) {
+                f.write_str(r#"<p class="muted">The details are in the service's log.</p>"#)?;
+            }
             self.since(f, check, failure, episodes.last())?;
             self.consequence(f, check, failure)?;
         }
