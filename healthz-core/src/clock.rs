@@ -22,6 +22,8 @@ pub(crate) fn is_never(duration: Duration) -> bool {
 pub(crate) struct Moment(i64);
 
 impl Moment {
+    /// Earlier than any other.
+    pub(crate) const FIRST: Self = Self(i64::MIN);
     /// Later than any other.
     pub(crate) const NEVER: Self = Self(i64::MAX);
 

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::borrow::Cow;
 use std::error::Error;
 use std::fmt::{self, Display};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use crate::text::{Joined, cut};
 
@@ -73,7 +73,9 @@ impl Failure {
     /// restart: `/livez` is only degraded, and [`restart_after`](crate::Check::restart_after) does
     /// not count it.
     pub fn pending() -> Self {
-        Self::new("PENDING").of_kind(Kind::Pending)
+        static PENDING: LazyLock<Failure> =
+            LazyLock::new(|| Failure::new("PENDING").of_kind(Kind::Pending));
+        PENDING.clone()
     }
 
     /// Sets the private detail, cut at 2 KiB.
@@ -131,7 +133,14 @@ impl Failure {
     }
 
     pub(crate) fn stale() -> Self {
-        Self::new("STALE")
+        static STALE: LazyLock<Failure> = LazyLock::new(|| {
+            Failure::new("STALE").detail("the last result is older than `max_age`")
+        });
+        STALE.clone()
+    }
+
+    pub(crate) fn removed(check: &str) -> Self {
+        Self::error().detail(format!("the check {check:?} was removed"))
     }
 
     pub(crate) fn timeout() -> Self {

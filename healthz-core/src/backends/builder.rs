@@ -4,17 +4,16 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
 use super::pool::{Hook, Pool};
 use super::quorum::Quorum;
-use super::{Backends, rotation};
-use crate::check::{Check, DEFAULT_DEADLINE, Options, STALE_GRACE};
-use crate::engine::Context;
+use super::{Backends, timers};
+use crate::check::{Check, Options};
+use crate::clock::Moment;
+use crate::engine::{Context, jittered};
 use crate::error::ConfigError;
 use crate::failure::Failure;
-use crate::signal::Signal;
 use crate::source::Source;
 
 /// Declares [`Backends`]. Its timings and thresholds apply to each backend, and skip those whose
@@ -46,19 +45,19 @@ impl<T: Send + Sync + 'static> BackendsBuilder<T> {
     }
 
     /// Adds a backend: a public name like a check's, the value that [`pick`](Backends::pick)
-    /// gives, and the source that probes it.
-    pub fn backend(mut self, name: impl Into<String>, value: T, probe: impl Source) -> Self {
-        self.backends.push((Check::readiness(name, probe), value));
+    /// gives, and the source that checks it.
+    pub fn backend(mut self, name: impl Into<String>, value: T, source: impl Source) -> Self {
+        self.backends.push((Check::readiness(name, source), value));
         self
     }
 
-    /// The wait between probes, as in [`Check::every`]. The default is 10 s.
+    /// The wait between runs, as in [`Check::every`]. The default is 10 s.
     pub fn every(mut self, interval: Duration) -> Self {
         self.every = interval;
         self
     }
 
-    /// How long a probe may take, as in [`Check::timeout`]. The default is 5 s.
+    /// How long a run may take, as in [`Check::timeout`]. The default is 5 s.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.options.timeout = Some(timeout);
         self
@@ -70,16 +69,16 @@ impl<T: Send + Sync + 'static> BackendsBuilder<T> {
         self
     }
 
-    /// How many probes in a row must fail to take a backend out ("fall"). The default is 1.
-    pub fn failure_threshold(mut self, probes: u32) -> Self {
-        self.options.failure_threshold = Some(probes);
+    /// How many runs in a row must fail to take a backend out ("fall"). The default is 1.
+    pub fn failure_threshold(mut self, runs: u32) -> Self {
+        self.options.failure_threshold = Some(runs);
         self
     }
 
-    /// How many probes in a row must pass to bring a backend back ("rise"). The default is 2. The
-    /// very first probe decides alone.
-    pub fn success_threshold(mut self, probes: u32) -> Self {
-        self.options.success_threshold = Some(probes);
+    /// How many runs in a row must pass to bring a backend back ("rise"). The default is 2. The
+    /// very first run decides alone.
+    pub fn success_threshold(mut self, runs: u32) -> Self {
+        self.options.success_threshold = Some(runs);
         self
     }
 
@@ -102,30 +101,32 @@ impl<T: Send + Sync + 'static> BackendsBuilder<T> {
         self
     }
 
-    /// For probes that are writes: after the first probe of each, every interval probes backends in
+    /// For checks that are writes: after the first run of each, every interval checks backends in
     /// rotation and stops at the first success.
     ///
     /// A verdict then lasts a full cycle, so with N backends a dead one can count as healthy for N
-    /// intervals. A probe that has used up its share of the interval does not hold up the next.
+    /// intervals. A run that has used up its share of the interval does not hold up the next. While
+    /// too few backends are healthy, one that has begun to recover keeps its turn.
     pub fn stop_at_first_success(mut self) -> Self {
         self.rotates = true;
         self
     }
 
-    /// Calls `hook` with the backend's name and value after every failed probe, not only when the
-    /// verdict changes, so that the app can close connections. It must not block.
+    /// Calls `hook` with the backend's name and value after every failed run, not only when the
+    /// verdict changes, so that the app can close connections. For a source that is a handle, it is
+    /// called when that begins to fail. It must not block.
     pub fn on_failure(mut self, hook: impl Fn(&str, &T, &Failure) + Send + Sync + 'static) -> Self {
         self.on_failure = Some(Box::new(hook));
         self
     }
 
-    /// The runtime for the probes. The default is the one current at `build`.
+    /// The runtime for the runs. The default is the one current at `build`.
     pub fn runtime(mut self, runtime: Handle) -> Self {
         self.runtime = Some(runtime);
         self
     }
 
-    /// Validates everything, then starts probing.
+    /// Validates everything, then starts the runs.
     ///
     /// # Errors
     ///
@@ -137,7 +138,7 @@ impl<T: Send + Sync + 'static> BackendsBuilder<T> {
         self.quorum.validate(self.backends.len()).map_err(invalid)?;
         if self.rotates {
             // The rotation starts the runs, so each is always due.
-            let max_age = options.max_age.unwrap_or(self.every.saturating_add(STALE_GRACE));
+            let max_age = options.max_age_after(self.every);
             options = Options {
                 every: None,
                 ttl: Some(Duration::ZERO),
@@ -145,27 +146,20 @@ impl<T: Send + Sync + 'static> BackendsBuilder<T> {
                 ..options
             };
         }
-        let pool = Arc::new(Pool {
-            context: Context::new(self.runtime, DEFAULT_DEADLINE),
-            members: Mutex::default(),
-            options,
-            quorum: self.quorum,
-            by_priority: self.by_priority,
-            rotation: self.rotates.then_some(self.every),
-            on_failure: self.on_failure,
-            changed: Signal::default(),
-        });
-        pool.context.add_observer(Arc::new(Arc::downgrade(&pool)));
-        let nodes = self.backends.into_iter().map(|(check, value)| pool.insert(check, value));
-        let nodes: Vec<_> = nodes.collect::<Result<_, _>>()?;
+        let context = Context::new(self.runtime);
+        let pool = Pool::new(context, options, self.quorum, self.by_priority, self.on_failure);
+        let members = self.backends.into_iter().map(|(check, value)| pool.insert(check, value));
+        let members: Vec<_> = members.collect::<Result<_, _>>()?;
         if !pool.context.runtime.is_known() {
             return Err(invalid(
-                "no tokio runtime to probe on; build inside one, or set `runtime`".into(),
+                "no tokio runtime to run on; build inside one, or set `runtime`".into(),
             ));
         }
-        pool.start(&nodes);
+        members.iter().for_each(|member| pool.start(member));
+        timers::spawn(&pool, timers::tell_on_time(Arc::downgrade(&pool)));
         if self.rotates {
-            pool.context.runtime.spawn(rotation::rotate(&pool, self.every));
+            let first_round = Moment::now() + jittered(self.every);
+            timers::spawn(&pool, timers::rotate(Arc::downgrade(&pool), first_round, self.every));
         }
         Ok(Backends(pool))
     }

@@ -1,180 +1,192 @@
-//! The list of backends, and how the engine reads it.
+//! The backends at work: it keeps their table true, and tells of what changes.
 
+use std::collections::HashSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
+use super::member::{Id, Member};
 use super::quorum::Quorum;
+use super::table::{Table, Untold};
 use crate::check::{Check, Options};
 use crate::clock::Moment;
-use crate::engine::{Context, Event, Expected, Node, Observer};
+use crate::engine::{Context, Node};
 use crate::error::ConfigError;
-use crate::failure::{Failure, Kind};
-use crate::signal::Signal;
+use crate::failure::Failure;
+use crate::log::log;
+use crate::signal::{Listener, Signal};
+use crate::source::AnySource;
 use crate::source::handle::{Handle, Reading};
 
 pub(super) type Hook<T> = Box<dyn Fn(&str, &T, &Failure) + Send + Sync>;
 
+/// Held while a handle is added, so that two pools cannot be added to each other at once.
+static NESTING: Mutex<()> = Mutex::new(());
+
 pub(super) struct Pool<T> {
     pub(super) context: Arc<Context>,
-    pub(super) members: Mutex<Members<T>>,
-    pub(super) options: Options,
-    pub(super) quorum: Quorum,
     pub(super) by_priority: bool,
-    /// The interval, if backends are probed in rotation.
-    pub(super) rotation: Option<Duration>,
-    pub(super) on_failure: Option<Hook<T>>,
-    pub(super) changed: Signal,
+    pub(super) changed: Arc<Signal>,
+    table: Mutex<Table<T>>,
+    next_id: AtomicU64,
+    options: Options,
+    on_failure: Option<Hook<T>>,
 }
 
-pub(super) struct Members<T> {
-    list: Vec<Arc<Member<T>>>,
-    /// Where the next round-robin pick starts to look.
-    cursor: usize,
-}
-
-impl<T> Default for Members<T> {
-    fn default() -> Self {
-        Self { list: Vec::new(), cursor: 0 }
+impl<T: Send + Sync + 'static> Pool<T> {
+    pub(super) fn new(
+        context: Arc<Context>,
+        options: Options,
+        quorum: Quorum,
+        by_priority: bool,
+        on_failure: Option<Hook<T>>,
+    ) -> Arc<Self> {
+        let (table, next_id, changed) = (Mutex::new(Table::new(quorum)), 0.into(), Arc::default());
+        let pool =
+            Arc::new(Self { context, by_priority, changed, table, next_id, options, on_failure });
+        pool.context.runtime.gone.listen(Arc::downgrade(&pool) as _);
+        if pool.on_failure.is_some() {
+            let weak = Arc::downgrade(&pool);
+            pool.context.on_run(move |run| {
+                let failure = run.failure().filter(|failure| !failure.is_warning());
+                let Some((failure, pool)) = failure.zip(weak.upgrade()) else { return };
+                let member = pool.table.lock().member(run.name()).cloned();
+                member.inspect(|member| pool.call_hook(member, failure));
+            });
+        }
+        pool
     }
-}
 
-pub(super) struct Member<T> {
-    node: Arc<Node>,
-    pub(super) value: T,
-}
-
-impl<T> Member<T> {
-    fn name(&self) -> &str {
-        &self.node.label.name
+    /// Lists a backend. The caller starts it, once nothing else can go wrong.
+    pub(super) fn insert(
+        self: &Arc<Self>,
+        check: Check,
+        value: T,
+    ) -> Result<Arc<Member<T>>, ConfigError> {
+        let name = check.name().clone();
+        let invalid = |cause: &str| ConfigError::about("backend", &name, cause);
+        let check =
+            check.validate(Options::default(), self.options).map_err(|cause| invalid(&cause))?;
+        let handle = match &check.source {
+            AnySource::Handle(handle) => Some(handle.clone()),
+            AnySource::Run(_) => None,
+        };
+        let (id, node) =
+            (self.next_id.fetch_add(1, Relaxed), Node::new(check, self.context.clone()));
+        let member = Arc::new(Member { id, node, value, handle, pool: Arc::downgrade(self) });
+        let _nesting = member.handle.is_some().then(|| NESTING.lock());
+        if member.handle.as_ref().is_some_and(|handle| self.is_part_of(handle)) {
+            return Err(invalid("its source is these same backends, or depends on them"));
+        }
+        if !self.table.lock().insert(&member) {
+            return Err(invalid("duplicate name: another backend has it already"));
+        }
+        Ok(member)
     }
 
-    pub(super) fn is_healthy(&self) -> bool {
-        self.node.peek().verdict.status.is_healthy()
+    pub(super) fn start(&self, member: &Arc<Member<T>>) {
+        member.node.changed.listen(Arc::downgrade(member) as _);
+        member.node.start();
+        // In rotation too, each gets its first run at once.
+        member.node.run_if_due(Moment::now(), Duration::ZERO);
+        self.reread([member.id]);
+    }
+
+    fn is_part_of(&self, whole: &Arc<dyn Handle>) -> bool {
+        let (mut unvisited, mut seen) = (vec![whole.clone()], HashSet::new());
+        while let Some(handle) = unvisited.pop() {
+            if std::ptr::addr_eq(Arc::as_ptr(&handle), self) {
+                return true;
+            }
+            if seen.insert(Arc::as_ptr(&handle).cast::<()>()) {
+                unvisited.extend(handle.parts());
+            }
+        }
+        false
     }
 }
 
 impl<T> Pool<T> {
-    pub(super) fn nodes(&self) -> Vec<Arc<Node>> {
-        self.members.lock().list.iter().map(|member| member.node.clone()).collect()
+    /// The table, true as of now. This runs no user code.
+    pub(super) fn table(&self) -> MutexGuard<'_, Table<T>> {
+        let mut table = self.table.lock();
+        table.catch_up();
+        table
     }
 
-    pub(super) fn first_runs(&self) -> Vec<Expected> {
-        self.nodes().iter().filter_map(Node::first_run).collect()
-    }
-
-    pub(super) fn member(&self, name: &str) -> Option<Arc<Member<T>>> {
-        self.members.lock().list.iter().find(|member| member.name() == name).cloned()
-    }
-
-    pub(super) fn pick(&self) -> Option<Arc<Member<T>>> {
-        let mut members = self.members.lock();
-        let (count, first) =
-            (members.list.len(), if self.by_priority { 0 } else { members.cursor });
-        let mut turns = (first..first + count).map(|turn| turn % count);
-        let index = turns.find(|&index| members.list[index].is_healthy())?;
-        members.cursor = index + 1;
-        Some(members.list[index].clone())
-    }
-
-    /// Lists a backend. The caller starts it, once nothing else can go wrong.
-    pub(super) fn insert(&self, check: Check, value: T) -> Result<Arc<Node>, ConfigError> {
-        let name = check.name().clone();
-        let invalid = |cause| ConfigError::about("backend", &name, cause);
-        let check = check.validate(Options::default(), self.options).map_err(invalid)?;
-        let node = Node::new(check, self.context.clone());
-        let member = Arc::new(Member { node: node.clone(), value });
-        let mut members = self.members.lock();
-        if members.list.iter().any(|other| other.name() == member.name()) {
-            return Err(invalid("duplicate name: another backend has it already".into()));
-        }
-        members.list.push(member.clone());
-        Ok(node)
-    }
-
-    pub(super) fn start(&self, nodes: &[Arc<Node>]) {
-        for node in nodes {
-            node.start();
-            // In rotation too, each gets its first probe at once.
-            node.refresh();
-        }
-        self.membership_changed();
+    pub(super) fn members(&self) -> Vec<Arc<Member<T>>> {
+        self.table.lock().members()
     }
 
     pub(super) fn remove(&self, name: &str) -> bool {
-        let mut members = self.members.lock();
-        let Some(index) = members.list.iter().position(|member| member.name() == name) else {
-            return false;
-        };
-        let member = members.list.remove(index);
-        drop(members);
+        let Some(member) = self.table().remove(name) else { return false };
+        self.reread([]);
         member.node.retire();
-        self.membership_changed();
         true
     }
 
-    fn membership_changed(&self) {
-        if let Some(interval) = self.rotation {
-            let nodes = self.nodes();
-            let others = u32::try_from(nodes.len().saturating_sub(1)).unwrap_or(u32::MAX);
-            nodes.iter().for_each(|node| node.set_slack(interval.saturating_mul(others)));
-        }
+    /// Reads these backends again, and tells of whatever has changed. Hold no lock.
+    pub(super) fn reread(&self, ids: impl IntoIterator<Item = Id>) {
+        let mut table = self.table.lock();
+        table.reread(ids, Moment::now());
+        let untold = std::mem::take(&mut table.untold);
+        drop(table);
         self.changed.raise();
+        for untold in untold {
+            match untold {
+                Untold::News(member, news) => member.node.publish(news),
+                Untold::HandleFailed(member, failure) => self.call_hook(&member, &failure),
+            }
+        }
+    }
+
+    /// When [`reread`](Self::reread) next has work to do that no backend will ask for.
+    pub(super) fn next_reread(&self) -> Moment {
+        let table = self.table.lock();
+        if table.untold.is_empty() { table.changes_at() } else { Moment::FIRST }
+    }
+
+    fn call_hook(&self, member: &Member<T>, failure: &Failure) {
+        let Some(hook) = &self.on_failure else { return };
+        if catch_unwind(AssertUnwindSafe(|| hook(member.name(), &member.value, failure))).is_err() {
+            let backend = member.name().clone();
+            log(
+                move || tracing::error!(target: "healthz", %backend, "the `on_failure` hook panicked"),
+            );
+        }
     }
 }
 
 impl<T> Drop for Pool<T> {
     fn drop(&mut self) {
         self.context.close();
-        self.nodes().iter().for_each(|node| node.retire());
+        self.members().iter().for_each(|member| member.node.retire());
     }
 }
 
-impl<T: Send + Sync + 'static> Handle for Pool<T> {
-    fn read(&self, _now: Moment) -> Reading {
-        let looks: Vec<_> =
-            self.members.lock().list.iter().map(|member| member.node.peek()).collect();
-        let until = looks.iter().map(|look| look.verdict.changes_at).min().unwrap_or(Moment::NEVER);
-        let backends: Vec<_> = looks.into_iter().map(|look| look.report).collect();
-        Reading { outcome: self.quorum.judge(&backends), since: None, until }
+impl<T: Send + Sync> Handle for Pool<T> {
+    fn read(&self, now: Moment) -> Reading {
+        let mut table = self.table.lock();
+        table.reread([], now);
+        table.reading()
     }
 
     fn changed(&self) -> &Signal {
         &self.changed
     }
 
-    fn first_evidence(&self) -> Option<BoxFuture<'static, ()>> {
-        self.read(Moment::now()).outcome.err().filter(|failure| failure.kind() == Kind::Pending)?;
-        let first_runs = self.first_runs();
-        let all = async move {
-            for run in first_runs {
-                run.wait().await;
-            }
-        };
-        Some(all.boxed())
+    fn parts(&self) -> Vec<Arc<dyn Handle>> {
+        self.members().iter().filter_map(|member| member.handle.clone()).collect()
     }
 }
 
-impl<T: Send + Sync> Observer for Weak<Pool<T>> {
-    fn observe(&self, name: &str, event: Event<'_>) {
-        let Some(pool) = self.upgrade() else { return };
-        let failure = match event {
-            Event::Touched => return pool.changed.raise(),
-            Event::Ran(run) => run.failure().filter(|failure| !failure.is_warning()),
-            Event::HandleFailed(failure) => {
-                Some(failure).filter(|failure| failure.kind() != Kind::Pending)
-            }
-        };
-        if let (Some(failure), Some(hook), Some(member)) =
-            (failure, &pool.on_failure, pool.member(name))
-        {
-            if catch_unwind(AssertUnwindSafe(|| hook(name, &member.value, failure))).is_err() {
-                tracing::error!(target: "healthz", backend = %name, "the `on_failure` hook panicked");
-            }
-        }
+/// The runtime is gone, which fails every backend that has runs.
+impl<T: Send + Sync> Listener for Pool<T> {
+    fn hear(self: Arc<Self>) {
+        self.reread(self.members().iter().map(|member| member.id));
     }
 }

@@ -1,8 +1,28 @@
 //! The verdict on the whole, from the verdicts on the backends.
 
+use std::sync::Arc;
+
 use crate::failure::{Failure, Kind, Outcome};
-use crate::report::CheckReport;
 use crate::text::Joined;
+
+/// More than fit in a reason, so that a cut shows.
+const MOST_NAMED: usize = 40;
+
+/// The backends that are neither healthy nor down are pending.
+#[derive(Clone, Copy)]
+pub(super) struct Count {
+    pub(super) all: usize,
+    pub(super) healthy: usize,
+    pub(super) down: usize,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Standing {
+    Met,
+    /// The backends that have no verdict yet could still meet it.
+    Pending,
+    Lost,
+}
 
 /// How many backends must be healthy.
 #[derive(Clone, Copy, Debug)]
@@ -23,31 +43,43 @@ impl Quorum {
         }
     }
 
-    pub(super) fn judge(self, backends: &[CheckReport]) -> Outcome {
-        let needed = match self {
-            Self::AtLeast(needed) => needed,
-            Self::All => backends.len().max(1),
-        };
-        let unhealthy = backends.iter().filter(|backend| !backend.status().is_healthy());
-        let unhealthy = unhealthy.filter_map(|backend| Some((backend.name(), backend.failure()?)));
-        let down = unhealthy.clone().filter(|(_, failure)| failure.kind() != Kind::Pending);
-        let (healthy, down_count) = (backends.len() - unhealthy.count(), down.clone().count());
+    pub(super) fn standing(self, count: Count) -> Standing {
+        match self.needed(count) {
+            needed if count.healthy >= needed => Standing::Met,
+            needed if count.all - count.down >= needed => Standing::Pending,
+            _ => Standing::Lost,
+        }
+    }
 
-        if healthy < needed && backends.len() - down_count >= needed {
-            return Err(Failure::pending());
-        }
-        if down_count == 0 {
-            let too_few =
-                || Failure::new("TOO_FEW").detail(format!("{healthy} backends, {needed} required"));
-            return if healthy >= needed { Ok(()) } else { Err(too_few()) };
-        }
+    /// `down` has the name and the failure of each backend that is down.
+    pub(super) fn outcome<'a>(
+        self,
+        count: Count,
+        down: impl Iterator<Item = &'a (Arc<str>, Failure)> + Clone,
+    ) -> Outcome {
+        let kind = match (self.standing(count), count.down) {
+            (Standing::Pending, _) => return Err(Failure::pending()),
+            (Standing::Met, 0) => return Ok(()),
+            (Standing::Lost, 0) => {
+                let detail = format!("{} backends, {} required", count.healthy, self.needed(count));
+                return Err(Failure::new("TOO_FEW").detail(detail));
+            }
+            (Standing::Met, _) => Kind::Warning,
+            (Standing::Lost, _) => Kind::Failed,
+        };
+        let down = down.take(MOST_NAMED);
         let reasons = down.clone().map(|(name, failure)| format!("{name} ({failure})"));
         let details = down
             .filter_map(|(name, failure)| Some(format!("{name}: {}", failure.private_detail()?)));
-        let mut failure = Failure::new(format!("DOWN {}", Joined(reasons, ", ")));
-        if details.clone().next().is_some() {
-            failure = failure.detail(Joined(details, "; "));
+        let failure = Failure::new(format!("DOWN {}", Joined(reasons, ", "))).of_kind(kind);
+        let has_details = details.clone().next().is_some();
+        Err(if has_details { failure.detail(Joined(details, "; ")) } else { failure })
+    }
+
+    fn needed(self, count: Count) -> usize {
+        match self {
+            Self::AtLeast(needed) => needed,
+            Self::All => count.all.max(1),
         }
-        Err(if healthy >= needed { failure.of_kind(Kind::Warning) } else { failure })
     }
 }

@@ -71,8 +71,8 @@ impl Check {
     }
 
     /// A check that fails `/startupz`, `/readyz` and `/healthz` until start-up has finished. Once
-    /// it has passed it stays passed and never runs again. After a warning it cannot fail either,
-    /// but runs until the warning is gone.
+    /// it has passed it stays passed and never runs again. A warning counts as started too: the
+    /// check cannot fail after it, but runs until the warning is gone.
     pub fn startup(name: impl Into<String>, source: impl Source) -> Self {
         Self::new(name.into(), Class::Startup, source)
     }
@@ -120,8 +120,9 @@ impl Check {
         self
     }
 
-    /// The age at which a result becomes `STALE`. The default is a minute more than the TTL or
-    /// the interval; keep it above those by more than a run takes.
+    /// The age at which a result becomes `STALE`. Keep it above the TTL or the interval by more
+    /// than a run takes. The default is above them by a minute, or by the timeout and 10 s if that
+    /// is longer.
     pub fn max_age(mut self, age: Duration) -> Self {
         self.options.max_age = Some(age);
         self
@@ -150,8 +151,11 @@ impl Check {
     }
 
     /// Makes a readiness check fail `/livez` too, once it has failed for this long without a break.
-    /// Time that is `PENDING` or [tolerated](Self::tolerate) does not count, and a gap beyond
-    /// [`max_age`](Self::max_age) is a break. Never use it for a shared dependency.
+    /// That takes a run that fails at or after the limit: a cached failure is not enough.
+    ///
+    /// Time that is `PENDING` or [tolerated](Self::tolerate) does not count. Any run that passes is
+    /// a break, and so is a gap beyond [`max_age`](Self::max_age). Never use it for a shared
+    /// dependency.
     pub fn restart_after(mut self, duration: Duration) -> Self {
         self.options.restart_after = Some(duration);
         self
@@ -218,12 +222,12 @@ impl Check {
         label.is_enabled = options.enabled != Some(false);
         let source = match source {
             // A bad address, say, is a reason to switch a check off.
-            Err(_) if !label.is_enabled => AnySource::Run(Box::new(|| async { Ok(()) })),
+            Err(_) if !label.is_enabled => AnySource::Run(Arc::new(|| async { Ok(()) })),
             source => source.map_err(|error| error.to_string())?,
         };
         let options = match (&source, options.needs_a_run()) {
             (AnySource::Run(_), _) => options.or(defaults),
-            (AnySource::Handle(_), None) => options,
+            (AnySource::Handle(_), None) => Options { timeout: Some(Duration::MAX), ..options },
             (AnySource::Handle(_), Some(option)) => {
                 return Err(format!("`{option}` does not apply to a handle, which has no runs"));
             }

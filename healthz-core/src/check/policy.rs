@@ -3,16 +3,18 @@
 use std::time::Duration;
 
 use crate::clock::is_never;
-use crate::probe::Class;
+use crate::probe::{Class, Probe};
 
 const DEFAULT_TTL: Duration = Duration::from_secs(1);
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
 pub(crate) const DEFAULT_DEADLINE: Duration = Duration::from_millis(800);
-/// How long a result stays usable after the next one was due.
+/// How long a result stays usable after the next run was due, at least.
 pub(crate) const STALE_GRACE: Duration = Duration::from_secs(60);
+/// What that leaves beyond a long timeout, for a run that starts late.
+const LATE_START: Duration = Duration::from_secs(10);
 
 /// What a check, the builder or the settings have set.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Options {
     pub(crate) ttl: Option<Duration>,
     pub(crate) failure_ttl: Option<Duration>,
@@ -44,6 +46,13 @@ impl Options {
             optional: self.optional.or(fallback.optional),
             enabled: self.enabled.or(fallback.enabled),
         }
+    }
+
+    /// The `max_age` of a result whose successor is due after `fresh`.
+    pub(crate) fn max_age_after(&self, fresh: Duration) -> Duration {
+        let timeout = self.timeout.filter(|&timeout| !is_never(timeout));
+        let grace = STALE_GRACE.max(timeout.unwrap_or_default() + LATE_START);
+        self.max_age.unwrap_or(fresh.saturating_add(grace))
     }
 
     /// The first option set here that only a source with runs can have.
@@ -133,7 +142,7 @@ impl Policy {
         let every = options.every.flatten();
         let lifetime = |ttl: Duration| {
             let fresh = every.unwrap_or(ttl);
-            let usable = options.max_age.unwrap_or(fresh.saturating_add(STALE_GRACE));
+            let usable = options.max_age_after(fresh);
             // A probe must be able to replace a result that it may no longer use.
             Lifetime { fresh: every.unwrap_or(ttl.min(usable)), usable }
         };
@@ -154,6 +163,24 @@ impl Policy {
             restart_after,
             optional: options.optional.unwrap_or(false),
         })
+    }
+
+    /// Whether `probe` counts this check, now or once it wants a restart.
+    pub(crate) fn concerns(&self, probe: Probe) -> bool {
+        match probe {
+            Probe::Live => self.class == Class::Liveness || !is_never(self.restart_after),
+            Probe::Ready => true,
+            Probe::Startup => self.class == Class::Startup,
+        }
+    }
+
+    /// Whether `probe` counts this check only once it has failed for all of `restart_after`.
+    pub(crate) fn counts_only_for_restart(&self, probe: Probe) -> bool {
+        probe == Probe::Live && self.class != Class::Liveness
+    }
+
+    pub(crate) fn shortest_ttl(&self) -> Duration {
+        self.pass.fresh.min(self.failure.fresh)
     }
 }
 

@@ -1,75 +1,78 @@
 //! What the checks of one `Health` or one `Backends` share.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
-use arc_swap::ArcSwap;
-use tokio::sync::Notify;
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
 
+use super::journal::ServiceJournal;
 use super::runtime::AppRuntime;
-use crate::failure::Failure;
+use crate::check::DEFAULT_DEADLINE;
 use crate::lifecycle::Lifecycle;
+use crate::log::log;
 use crate::probe::Probe;
+use crate::report::RunReport;
+use crate::signal::{Listener, Signal};
+
+type RunHook = Arc<dyn Fn(&RunReport) + Send + Sync>;
 
 pub(crate) struct Context {
-    pub(crate) runtime: AppRuntime,
-    pub(crate) deadline: Duration,
+    pub(crate) runtime: Arc<AppRuntime>,
     pub(crate) lifecycle: Arc<Lifecycle>,
+    /// Raised after a version has grown, and at the close.
+    pub(super) changed: Signal,
+    /// Only for checks that together are a service.
+    pub(super) service: Option<ServiceJournal>,
+    /// The one that the app has set, if any.
+    deadline: Option<Duration>,
     /// One for each probe. It grows whenever an answer made earlier may have become wrong.
     versions: [AtomicU64; Probe::ALL.len()],
-    changed: Notify,
     closed: AtomicBool,
-    observers: ArcSwap<Vec<Arc<dyn Observer>>>,
-}
-
-/// Hears of what happens to checks, with no lock held.
-pub(crate) trait Observer: Send + Sync {
-    /// Something happened to the check with this name.
-    fn observe(&self, check: &str, event: Event<'_>);
-}
-
-impl<F: Fn(&crate::RunReport) + Send + Sync> Observer for F {
-    fn observe(&self, _: &str, event: Event<'_>) {
-        if let Event::Ran(run) = event {
-            let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| self(run)));
-        }
-    }
-}
-
-/// What an [`Observer`] hears.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Event<'a> {
-    /// A run was counted, with this outcome and this duration.
-    Ran(&'a crate::RunReport),
-    /// A handle began to fail.
-    HandleFailed(&'a Failure),
-    /// The verdict, or how long it holds, may have changed.
-    Touched,
+    has_run_hooks: AtomicBool,
+    run_hooks: Mutex<Arc<[RunHook]>>,
 }
 
 impl Context {
-    pub(crate) fn new(runtime: Option<tokio::runtime::Handle>, deadline: Duration) -> Arc<Self> {
+    /// For checks that no probe asks.
+    pub(crate) fn new(runtime: Option<Handle>) -> Arc<Self> {
+        Self::build(runtime, None, None)
+    }
+
+    pub(crate) fn of_service(runtime: Option<Handle>, deadline: Option<Duration>) -> Arc<Self> {
+        Self::build(runtime, deadline, Some(ServiceJournal::default()))
+    }
+
+    fn build(
+        runtime: Option<Handle>,
+        deadline: Option<Duration>,
+        service: Option<ServiceJournal>,
+    ) -> Arc<Self> {
         let context = Arc::new(Self {
             runtime: AppRuntime::new(runtime),
-            deadline,
             lifecycle: Arc::default(),
+            changed: Signal::default(),
+            service,
+            deadline,
             versions: Default::default(),
-            changed: Notify::new(),
             closed: AtomicBool::new(false),
-            observers: ArcSwap::default(),
+            has_run_hooks: AtomicBool::new(false),
+            run_hooks: Mutex::new(Arc::new([])),
         });
-        let weak = Arc::downgrade(&context);
-        context.runtime.on_shutdown(move || {
-            if let Some(context) = weak.upgrade() {
-                context.runtime.mark_gone();
-                context.outdate(|_| true);
-                context.wake_watchers();
-                context.tell("", Event::Touched);
-            }
-        });
+        context.runtime.gone.listen(Arc::downgrade(&context) as _);
         context
+    }
+
+    pub(super) fn deadline(&self) -> Duration {
+        self.deadline.unwrap_or(DEFAULT_DEADLINE)
+    }
+
+    /// Whether no probe may wait longer, not even for a lapsed check.
+    pub(super) fn is_deadline_absolute(&self) -> bool {
+        self.deadline.is_some()
     }
 
     #[inline]
@@ -78,55 +81,59 @@ impl Context {
     }
 
     /// Call it under the lock that guards the change, so that whoever can see the change cannot be
-    /// served an older answer. Then, without the lock, call [`Self::wake_watchers`].
+    /// served an older answer. Then, without the lock, raise `changed`.
     pub(super) fn outdate(&self, is_affected: impl Fn(Probe) -> bool) {
         for probe in Probe::ALL.into_iter().filter(|&probe| is_affected(probe)) {
             self.versions[probe as usize].fetch_add(1, SeqCst);
         }
     }
 
-    pub(super) fn wake_watchers(&self) {
-        self.changed.notify_waiters();
-    }
-
     /// Resolves when `version` is outdated, or the owner is gone.
     pub(super) async fn outdated(&self, probe: Probe, version: u64) {
-        wait_until(&self.changed, || self.is_closed() || self.version(probe) != version).await;
+        self.changed.until(|| self.is_closed() || self.version(probe) != version).await;
     }
 
     pub(crate) fn close(&self) {
         self.closed.store(true, SeqCst);
-        self.runtime.release();
-        self.wake_watchers();
+        self.runtime.stop_watching();
+        self.changed.raise();
     }
 
     pub(crate) async fn closed(&self) {
-        wait_until(&self.changed, || self.is_closed()).await;
+        self.changed.until(|| self.is_closed()).await;
     }
 
     pub(super) fn is_closed(&self) -> bool {
         self.closed.load(SeqCst)
     }
 
-    pub(crate) fn add_observer(&self, observer: Arc<dyn Observer>) {
-        self.observers.rcu(|observers| [observers, std::slice::from_ref(&observer)].concat());
+    pub(crate) fn on_run(&self, hook: impl Fn(&RunReport) + Send + Sync + 'static) {
+        let mut hooks = self.run_hooks.lock();
+        *hooks = hooks.iter().cloned().chain([Arc::new(hook) as RunHook]).collect();
+        self.has_run_hooks.store(true, SeqCst);
     }
 
-    pub(super) fn tell(&self, check: &str, event: Event<'_>) {
-        for observer in self.observers.load().iter() {
-            observer.observe(check, event);
+    pub(super) fn has_run_hooks(&self) -> bool {
+        self.has_run_hooks.load(SeqCst)
+    }
+
+    pub(super) fn call_run_hooks(&self, run: &RunReport) {
+        let hooks = self.run_hooks.lock().clone();
+        for hook in hooks.iter() {
+            if catch_unwind(AssertUnwindSafe(|| hook(run))).is_err() {
+                let check = run.label.name.clone();
+                log(
+                    move || tracing::error!(target: "healthz", %check, "an `on_run` hook panicked"),
+                );
+            }
         }
     }
 }
 
-/// Waits for a condition whose every change is followed by `notify_waiters`.
-pub(super) async fn wait_until(changed: &Notify, condition: impl Fn() -> bool) {
-    loop {
-        // Made before looking, so that a change in between is not missed.
-        let notified = changed.notified();
-        if condition() {
-            return;
-        }
-        notified.await;
+/// The runtime is gone, which fails every check that has runs.
+impl Listener for Context {
+    fn hear(self: Arc<Self>) {
+        self.outdate(|_| true);
+        self.changed.raise();
     }
 }

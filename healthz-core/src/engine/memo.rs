@@ -1,11 +1,11 @@
-//! A ready-made answer, served without a lock and without visiting a check.
+//! A cached answer, served without a lock and without visiting a check.
 
 use std::sync::Arc;
 
 use arc_swap::ArcSwapOption;
+use tokio::time::Instant;
 
 use super::{Context, Snapshot};
-use crate::clock::Moment;
 use crate::probe::Probe;
 
 /// Something made from the report of one probe, for as long as that report holds.
@@ -13,7 +13,8 @@ pub(crate) struct Memo<T>(ArcSwapOption<Made<T>>);
 
 struct Made<T> {
     version: u64,
-    until: Moment,
+    /// In the clock's own terms, which spares each probe a conversion. `None` is never.
+    until: Option<Instant>,
     value: T,
 }
 
@@ -28,19 +29,17 @@ impl<T: Clone> Memo<T> {
     pub(crate) fn get(&self, context: &Context, probe: Probe) -> Option<T> {
         let made = self.0.load();
         let made = made.as_ref()?;
-        let holds = made.version == context.version(probe) && made.until.is_ahead();
+        let holds = made.version == context.version(probe)
+            && made.until.is_none_or(|until| Instant::now() < until);
         holds.then(|| made.value.clone())
     }
 
     /// Racing calls are harmless: whichever stays, it carries its own version and limit.
     pub(crate) fn set(&self, snapshot: &Snapshot, value: &T) {
-        if !snapshot.is_awaited {
-            let until = snapshot.changes_at.min(snapshot.due_at);
-            self.0.store(Some(Arc::new(Made {
-                version: snapshot.version,
-                until,
-                value: value.clone(),
-            })));
+        let until = snapshot.changes_at.min(snapshot.due_at);
+        if !snapshot.is_awaited && snapshot.taken_at < until {
+            let (version, until) = (snapshot.version, until.instant());
+            self.0.store(Some(Arc::new(Made { version, until, value: value.clone() })));
         }
     }
 }

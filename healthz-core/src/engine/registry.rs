@@ -1,40 +1,52 @@
 //! The checks and groups by name, in the order added.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
-
-use indexmap::IndexMap;
 
 use super::node::Node;
 use crate::check::SHUTDOWN;
 
+/// Grows with each addition, so it keeps the order.
+type Place = u64;
+
+/// The built-in check comes after all others.
+const LAST: Place = Place::MAX;
+
 pub(super) struct Registry {
-    checks: IndexMap<Arc<str>, Arc<Node>>,
-    groups: HashMap<Arc<str>, Vec<Arc<Node>>>,
-    shutdown: Arc<Node>,
+    checks: BTreeMap<Place, Arc<Node>>,
+    places: HashMap<Arc<str>, Place>,
+    groups: HashMap<Arc<str>, BTreeMap<Place, Arc<Node>>>,
     /// Grows with each addition and removal.
     edition: u64,
 }
 
 impl Registry {
     pub(super) fn new(shutdown: Arc<Node>) -> Self {
-        Self { checks: IndexMap::new(), groups: HashMap::new(), shutdown, edition: 0 }
+        let places = [(shutdown.label.name.clone(), LAST)].into();
+        Self { checks: [(LAST, shutdown)].into(), places, groups: HashMap::new(), edition: 0 }
     }
 
     pub(super) fn edition(&self) -> u64 {
         self.edition
     }
 
-    pub(super) fn all(&self) -> impl Iterator<Item = &Arc<Node>> {
-        self.checks.values().chain([&self.shutdown])
+    pub(super) fn len(&self) -> usize {
+        self.checks.len()
     }
 
-    pub(super) fn check(&self, name: &str) -> Option<&Arc<Node>> {
-        if name == SHUTDOWN { Some(&self.shutdown) } else { self.checks.get(name) }
+    pub(super) fn has_check(&self, name: &str) -> bool {
+        self.places.contains_key(name)
     }
 
-    pub(super) fn group(&self, name: &str) -> &[Arc<Node>] {
-        self.groups.get(name).map_or(&[], Vec::as_slice)
+    /// The check or the group with this name or, without one, every check.
+    pub(super) fn named(&self, name: Option<&str>) -> impl Iterator<Item = &Arc<Node>> + use<'_> {
+        let range = match name.map(|name| (self.places.get(name), self.groups.get(name))) {
+            None => self.checks.range(..),
+            Some((Some(&place), _)) => self.checks.range(place..=place),
+            Some((None, Some(group))) => group.range(..),
+            Some((None, None)) => Default::default(),
+        };
+        range.map(|(_, node)| node)
     }
 
     pub(super) fn insert(&mut self, node: &Arc<Node>) -> Result<(), String> {
@@ -42,30 +54,34 @@ impl Registry {
         if &**name == SHUTDOWN {
             return Err("the name is reserved for the built-in check".into());
         }
-        if self.checks.contains_key(name) {
+        if self.has_check(name) {
             return Err("duplicate name: another check has it already".into());
         }
         if self.groups.contains_key(name) {
             return Err("duplicate name: a group has it already".into());
         }
-        if let Some(group) =
-            groups.iter().find(|&group| group == name || self.check(group).is_some())
-        {
+        if let Some(group) = groups.iter().find(|&group| group == name || self.has_check(group)) {
             return Err(format!("group {group:?}: duplicate name: a check has it already"));
         }
-        self.checks.insert(name.clone(), node.clone());
-        for group in groups {
-            self.groups.entry(group.clone()).or_default().push(node.clone());
-        }
         self.edition += 1;
+        let place = self.edition;
+        self.places.insert(name.clone(), place);
+        self.checks.insert(place, node.clone());
+        for group in groups {
+            self.groups.entry(group.clone()).or_default().insert(place, node.clone());
+        }
         Ok(())
     }
 
     pub(super) fn remove(&mut self, name: &str) -> Option<Arc<Node>> {
-        let node = self.checks.shift_remove(name)?;
+        if name == SHUTDOWN {
+            return None;
+        }
+        let place = self.places.remove(name)?;
+        let node = self.checks.remove(&place)?;
         for group in &node.label.groups {
             if let Some(members) = self.groups.get_mut(group) {
-                members.retain(|member| !Arc::ptr_eq(member, &node));
+                members.remove(&place);
                 if members.is_empty() {
                     self.groups.remove(group);
                 }
@@ -75,14 +91,10 @@ impl Registry {
         Some(node)
     }
 
-    /// Whether this very check is still listed, not only one of its name.
-    pub(super) fn contains(&self, node: &Arc<Node>) -> bool {
-        self.check(&node.label.name).is_some_and(|listed| Arc::ptr_eq(listed, node))
-    }
-
-    /// Gives the checks back, so that their sources are dropped outside the lock.
+    /// Gives the checks back, so that they are retired outside the lock.
     pub(super) fn clear(&mut self) -> Vec<Arc<Node>> {
+        self.places.clear();
         self.groups.clear();
-        self.checks.drain(..).map(|(_, node)| node).collect()
+        std::mem::take(&mut self.checks).into_values().collect()
     }
 }

@@ -10,7 +10,7 @@ use futures_util::future::select;
 use futures_util::stream::{self, BoxStream, FusedStream, Stream, StreamExt};
 use tokio::sync::oneshot;
 
-use super::ask::Patience;
+use super::snapshot::Meanwhile;
 use super::{Engine, Question};
 use crate::clock::Moment;
 use crate::report::Report;
@@ -67,10 +67,10 @@ impl Engine {
     /// Starts the runs that fall due, as a steady prober would.
     async fn keep_running(&self, question: &Question) {
         while !self.context.is_closed() {
-            let snapshot = self.ask_with(question, Patience::None).await;
-            let pause = Moment::now() + SHORTEST_PAUSE;
-            snapshot.due_at.limit(self.context.outdated(question.probe, snapshot.version)).await;
-            pause.limit(self.context.closed()).await;
+            let now = Moment::now();
+            let started = self.start_due_runs(question, now, SHORTEST_PAUSE);
+            started.due_at.limit(self.context.outdated(question.probe, started.version)).await;
+            (now + SHORTEST_PAUSE).limit(self.context.closed()).await;
         }
     }
 }
@@ -98,25 +98,39 @@ impl Watcher {
 
     async fn next(&mut self) -> Option<Option<Report>> {
         self.keep_running();
-        let context = &self.engine.context;
+        let (engine, question) = (&self.engine, &self.question);
+        let Some(last) = &self.last else {
+            let report = engine.ask(question).await.report;
+            return (!engine.context.is_closed()).then(|| self.last.insert(report).clone());
+        };
         loop {
-            // After the first report, a slow run must not hold back news of the other checks.
-            let patience =
-                if self.last.is_none() { Patience::ForFresh } else { Patience::ForUsable };
-            let snapshot = self.engine.ask_with(&self.question, patience).await;
-            if context.is_closed() {
+            // It waits for no run, since a slow one must not hold back news of the other checks.
+            let snapshot = engine.snapshot(question, Meanwhile::AsItWas);
+            if engine.context.is_closed() {
                 return None;
             }
-            let is_old_news = match (&self.last, &snapshot.report) {
-                (Some(Some(last)), Some(report)) => last.says_the_same(report),
-                (Some(None), None) => true,
-                _ => false,
-            };
-            if !is_old_news {
+            if is_news(last.as_ref(), snapshot.report.as_ref()) {
                 return Some(self.last.insert(snapshot.report).clone());
             }
-            let outdated = context.outdated(self.question.probe, snapshot.version);
-            snapshot.changes_at.wait_for(outdated).await;
+            // What is shown as it was must not depend on the keeper, whose runtime may be stalled.
+            let mut look_again_at = snapshot.changes_at;
+            for unsettled in &snapshot.unsettled {
+                if unsettled.node.run_if_due(snapshot.taken_at, SHORTEST_PAUSE).underway.is_none() {
+                    look_again_at = look_again_at.min(snapshot.taken_at + SHORTEST_PAUSE);
+                }
+            }
+            look_again_at.wait_for(engine.context.outdated(question.probe, snapshot.version)).await;
         }
     }
+}
+
+/// A new check that waits for its first result is no news yet. It holds back all news, except that
+/// the other checks fail.
+fn is_news(last: Option<&Report>, report: Option<&Report>) -> bool {
+    let Some(report) = report else { return last.is_some() };
+    if report.checks.iter().any(|check| !check.is_settled) {
+        let fails = report.checks().any(|check| check.is_settled && !check.status().is_healthy());
+        return fails && last.is_none_or(Report::is_healthy);
+    }
+    last.is_none_or(|last| !last.says_the_same(report))
 }

@@ -6,8 +6,8 @@ use std::time::Duration;
 use tokio::runtime::Handle;
 
 use super::{Health, Owner};
-use crate::check::{Check, DEFAULT_DEADLINE, Options, Overrides};
-use crate::engine::Engine;
+use crate::check::{Check, Options, Overrides};
+use crate::engine::{Context, Engine};
 use crate::error::ConfigError;
 
 /// Declares the checks of a [`Health`] and their defaults. The order of the calls does not matter,
@@ -49,6 +49,10 @@ impl HealthBuilder {
 
     /// A probe waits for a run only until that run is this old. Then it answers from the last
     /// result, and the run goes on. The default is 800 ms, inside the kubelet's 1 s.
+    ///
+    /// The default has one exception. If a check's last result was a pass and is too old only
+    /// because nobody asked, readiness and startup wait for its new run, up to its timeout. A
+    /// deadline that is set here has no exception.
     pub fn deadline(mut self, deadline: Duration) -> Self {
         self.deadline = Some(deadline);
         self
@@ -76,14 +80,14 @@ impl HealthBuilder {
     /// A bad or duplicate name, an option that makes no sense, or settings for an unknown check.
     pub fn build(self) -> Result<Health, ConfigError> {
         let Self { checks, defaults, deadline, runtime, overrides } = self;
-        let deadline = overrides.deadline.or(deadline).unwrap_or(DEFAULT_DEADLINE);
-        if deadline.is_zero() {
+        let deadline = overrides.deadline.or(deadline);
+        if deadline == Some(Duration::ZERO) {
             return Err(ConfigError::new("`deadline` must be greater than zero"));
         }
         let overrides = overrides.resolve(checks.iter().map(|check| &**check.name()))?;
         let defaults = overrides.defaults.or(defaults);
         let health = Health(Arc::new(Owner {
-            engine: Arc::new(Engine::new(runtime, deadline)),
+            engine: Arc::new(Engine::new(Context::of_service(runtime, deadline))),
             defaults,
             overrides,
             statuses: Default::default(),

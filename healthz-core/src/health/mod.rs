@@ -126,7 +126,7 @@ impl Health {
     /// # Ok::<(), healthz_core::ConfigError>(())
     /// ```
     pub fn on_run(&self, hook: impl Fn(&RunReport) + Send + Sync + 'static) {
-        self.engine().context.add_observer(Arc::new(hook));
+        self.engine().context.on_run(hook);
     }
 
     #[inline]

@@ -9,6 +9,8 @@ use crate::failure::Failure;
 use crate::measure::Measurement;
 use crate::probe::{Class, Status};
 
+pub(crate) const HISTORY_LENGTH: usize = 16;
+
 /// The state of one check in a [`Report`](crate::Report).
 #[derive(Clone, Debug)]
 pub struct CheckReport {
@@ -16,6 +18,8 @@ pub struct CheckReport {
     pub(crate) status: Status,
     pub(crate) own_status: Status,
     pub(crate) failure: Option<Failure>,
+    /// False while it is `PENDING` or `STALE` only until a run that probes would wait for.
+    pub(crate) is_settled: bool,
     /// When a failure that is tolerated will count.
     pub(crate) fails_at: Moment,
     pub(crate) last_run: Option<LastRun>,
@@ -52,11 +56,21 @@ impl CheckReport {
             status: Status::Passing,
             own_status: Status::Passing,
             failure: None,
+            is_settled: true,
             fails_at: Moment::NEVER,
             last_run: None,
             measurements: None,
             history: None,
             exclusion: Some(exclusion),
+        }
+    }
+
+    /// Shows it as it was when it was last settled, if it ever was.
+    pub(crate) fn rewind(&mut self) {
+        let last = self.history().next_back().cloned();
+        if let Some(Change { status, failure, .. }) = last {
+            (self.status, self.own_status, self.failure) = (status, status, failure);
+            self.is_settled = true;
         }
     }
 

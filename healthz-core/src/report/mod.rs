@@ -8,7 +8,7 @@ use std::fmt::{self, Display};
 use std::sync::Arc;
 
 pub use self::check::{Change, CheckReport};
-pub(crate) use self::check::{Exclusion, History, LastRun};
+pub(crate) use self::check::{Exclusion, HISTORY_LENGTH, History, LastRun};
 pub use self::run::RunReport;
 use crate::failure::Failure;
 use crate::probe::Status;

@@ -1,246 +1,201 @@
 //! What is known about one check. Everything here is a plain function of its input and `now`: no
 //! clock, no task and no lock.
 
+mod phase;
 mod verdict;
 
 use std::time::Duration;
 
-pub(crate) use self::verdict::Verdict;
+pub(crate) use self::phase::Phase;
+pub(crate) use self::verdict::{Basis, Verdict};
 use crate::check::{Lifetime, Policy};
 use crate::clock::Moment;
-use crate::failure::{Failure, Kind, Outcome, hard_failure};
+use crate::failure::{Failure, Outcome, hard_failure};
 use crate::probe::Class;
 use crate::source::handle::Reading;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct State {
-    last: Option<Evidence>,
+    phase: Phase,
+    /// The newest outcome, and where it came from.
+    last: Outcome,
+    origin: Origin,
     /// The failure that the thresholds have confirmed.
     outage: Option<Outage>,
-    /// Results in a row that disagree with the standing verdict.
+    /// Runs in a row that disagree with the standing verdict.
     streak: u32,
     has_passed: bool,
-    /// A startup check has passed, or the check was removed: there will be no more runs.
-    finished: bool,
-    run: Option<Run>,
-    runs_begun: u64,
-    /// Whether a task owns the runs: one in flight, or a background loop.
-    has_task: bool,
-    /// Extra life for each result, for a backend that waits for its turn.
-    slack: Duration,
-    /// What `slack` becomes with the next result.
-    next_slack: Duration,
-}
-
-/// The newest result.
-#[derive(Clone, Debug)]
-struct Evidence {
-    outcome: Outcome,
-    origin: Origin,
+    runs_counted: u64,
 }
 
 #[derive(Clone, Copy, Debug)]
 enum Origin {
-    Run { ended: Moment, took: Duration },
-    Handle { until: Moment },
-}
-
-#[derive(Clone, Debug)]
-struct Outage {
-    failure: Failure,
-    /// Since the last pass: what `tolerate` counts from.
-    since: Moment,
-    /// Since the last gap in the evidence: what `restart_after` counts from.
-    unbroken_since: Moment,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Run {
-    pub(crate) id: u64,
-    pub(crate) started: Moment,
-    /// It has been counted as `TIMEOUT`, but its task has not let go of it.
-    timed_out: bool,
+    Nothing,
+    Run { run: Run, stale_at: Moment },
+    Handle { until: Moment, underway: Option<Moment> },
 }
 
 /// A run that has been counted.
-pub(crate) struct Counted {
-    pub(crate) outcome: Outcome,
-    pub(crate) took: Duration,
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Run {
+    pub(crate) started: Moment,
+    pub(crate) ended: Moment,
+}
+
+#[derive(Debug)]
+struct Outage {
+    failure: Failure,
+    /// What `tolerate` counts from.
+    since: Moment,
+    /// What `restart_after` counts from. A pass, a gap or `PENDING` sets it back to never.
+    unbroken_since: Moment,
 }
 
 impl State {
-    pub(crate) fn run(&self) -> Option<Run> {
-        self.run
+    pub(crate) fn new() -> Self {
+        Self {
+            phase: Phase::Idle,
+            last: Err(Failure::pending()),
+            origin: Origin::Nothing,
+            outage: None,
+            streak: 0,
+            has_passed: false,
+            runs_counted: 0,
+        }
     }
 
-    pub(crate) fn is_finished(&self) -> bool {
-        self.finished
+    pub(crate) fn phase(&self) -> Phase {
+        self.phase
     }
 
-    pub(crate) fn is_failing(&self) -> bool {
+    pub(crate) fn is_in_outage(&self) -> bool {
         self.outage.is_some()
     }
 
-    /// When the last run ended, and how long it took.
-    pub(crate) fn last_run(&self) -> Option<(Moment, Duration)> {
-        match self.last.as_ref()?.origin {
-            Origin::Run { ended, took } => Some((ended, took)),
-            Origin::Handle { .. } => None,
+    pub(crate) fn last_outcome(&self) -> &Outcome {
+        &self.last
+    }
+
+    pub(crate) fn last_run(&self) -> Option<Run> {
+        match self.origin {
+            Origin::Run { run, .. } => Some(run),
+            _ => None,
         }
     }
 
-    pub(crate) fn last_run_passed(&self) -> bool {
-        self.run.is_none()
-            && self.last.as_ref().is_some_and(|last| hard_failure(&last.outcome).is_none())
+    pub(crate) fn runs_counted(&self) -> u64 {
+        self.runs_counted
     }
 
-    /// Whether there is no result young enough to use.
-    pub(crate) fn lacks_evidence(&self, policy: &Policy, now: Moment) -> bool {
-        !self.finished && (self.last.is_none() || now >= self.stale_at(policy))
-    }
-
-    /// The run in flight, if probes wait for it.
-    pub(crate) fn awaited_run(&self, policy: &Policy) -> Option<Run> {
-        let only_in_background = policy.background && self.last.is_some();
-        self.run.filter(|_| !self.finished && !only_in_background)
-    }
-
-    /// From when a probe has to call [`refresh`](Self::refresh).
-    pub(crate) fn due_at(&self, policy: &Policy, now: Moment) -> Moment {
-        let stuck = self.run.is_some_and(|run| run.timed_out);
-        match &self.last {
-            _ if self.finished || (self.has_task && !stuck) => Moment::NEVER,
-            None => now,
-            Some(last) => match last.origin {
-                Origin::Handle { .. } => Moment::NEVER,
-                // As long as a run would have taken to time out again.
-                Origin::Run { ended, .. } if stuck => {
-                    ended + policy.failure.fresh.max(policy.timeout)
-                }
-                Origin::Run { ended, .. } => ended + last.lifetime(policy).fresh,
-            },
-        }
-    }
-
-    /// Begins a run if one is due, which the caller must give a task. While an earlier run is
-    /// stuck, one that falls due counts as `TIMEOUT` instead.
-    pub(crate) fn refresh(
-        &mut self,
-        policy: &Policy,
-        now: Moment,
-    ) -> (Option<Run>, Option<Counted>) {
+    /// Begins a run if one is due. True if it did: the caller must then give it a task. While an
+    /// earlier run is overdue, one that falls due counts as `TIMEOUT` instead.
+    pub(crate) fn begin_if_due(&mut self, policy: &Policy, now: Moment) -> bool {
         if now < self.due_at(policy, now) {
-            (None, None)
-        } else if self.has_task {
-            let failure = Failure::timeout().detail("an earlier run has not given way");
-            (None, Some(self.count(policy, Err(failure), now, now)))
-        } else {
-            (Some(self.begin(now)), None)
+            return false;
         }
-    }
-
-    pub(crate) fn begin(&mut self, now: Moment) -> Run {
-        self.runs_begun += 1;
-        self.has_task = true;
-        *self.run.insert(Run { id: self.runs_begun, started: now, timed_out: false })
+        if let Phase::Overdue { .. } = self.phase {
+            let failure = Failure::timeout().detail("an earlier run has not given way");
+            self.count(policy, Err(failure), Run { started: now, ended: now });
+            return false;
+        }
+        self.enter(Phase::Running { started: now });
+        true
     }
 
     /// Counts a run that is past its timeout, whether or not its task has noticed.
-    pub(crate) fn expire(&mut self, policy: &Policy, now: Moment) -> Option<Counted> {
-        let run = self.run.as_mut().filter(|run| !run.timed_out && !self.finished)?;
-        let (started, limit) = (run.started, run.started + policy.timeout);
-        if now < limit {
-            return None;
+    pub(crate) fn time_out(&mut self, policy: &Policy, now: Moment) {
+        let Phase::Running { started } = self.phase else { return };
+        let ended = started + policy.timeout;
+        if now >= ended {
+            self.phase = Phase::Overdue { started };
+            let detail = format!("no result in {:?}", policy.timeout);
+            self.count(policy, Err(Failure::timeout().detail(detail)), Run { started, ended });
         }
-        run.timed_out = true;
-        let failure = Failure::timeout().detail(format_args!("no result in {:?}", policy.timeout));
-        Some(self.count(policy, Err(failure), started, limit))
     }
 
-    /// Ends the run in flight. Its outcome counts unless it came too late.
-    pub(crate) fn end(
-        &mut self,
-        policy: &Policy,
-        outcome: Outcome,
-        now: Moment,
-    ) -> Option<Counted> {
-        let run = self.run.take().filter(|run| !run.timed_out && !self.finished)?;
-        Some(self.count(policy, outcome, run.started, now))
+    /// Counts the outcome of the run in flight, unless it comes too late.
+    pub(crate) fn finish(&mut self, policy: &Policy, outcome: Outcome, now: Moment) {
+        if let Phase::Running { started } = self.phase {
+            self.count(policy, outcome, Run { started, ended: now });
+        }
     }
 
-    /// A result never loses life: its backend's turn may still be as far off as it was.
-    pub(crate) fn set_slack(&mut self, slack: Duration) {
-        (self.slack, self.next_slack) = (self.slack.max(slack), slack);
+    pub(crate) fn enter(&mut self, phase: Phase) {
+        if !self.phase.is_final() || phase == Phase::Removed {
+            self.phase = phase;
+        }
     }
 
-    pub(crate) fn release_task(&mut self) {
-        self.has_task = false;
-    }
-
-    pub(crate) fn finish(&mut self) {
-        self.finished = true;
+    /// Lets the last result be used for this much longer than `max_age`, unless it is stale already.
+    pub(crate) fn prolong(&mut self, policy: &Policy, extra: Duration, now: Moment) {
+        let usable = self.lifetime(policy).usable;
+        match &mut self.origin {
+            Origin::Run { run, stale_at } if now < *stale_at => {
+                *stale_at = (run.ended + usable + extra).max(*stale_at);
+            }
+            _ => {}
+        }
     }
 
     /// Takes in what a handle says. No threshold applies.
     pub(crate) fn observe(&mut self, policy: &Policy, reading: Reading, now: Moment) {
-        if !self.finished {
-            let origin = Origin::Handle { until: reading.until };
-            self.decide(policy, &reading.outcome, reading.since.unwrap_or(now));
-            self.last = Some(Evidence { outcome: reading.outcome, origin });
+        if !self.phase.is_final() {
+            self.origin = Origin::Handle { until: reading.until, underway: reading.underway };
+            self.last = reading.outcome;
+            self.decide(policy, reading.since.unwrap_or(now));
         }
     }
 
-    fn count(
-        &mut self,
-        policy: &Policy,
-        outcome: Outcome,
-        started: Moment,
-        ended: Moment,
-    ) -> Counted {
-        let failed = hard_failure(&outcome).is_some();
-        let after_gap = ended >= self.stale_at(policy);
+    fn count(&mut self, policy: &Policy, outcome: Outcome, run: Run) {
+        let after_gap = run.ended >= self.stale_at();
         if after_gap {
-            let since = self.stale_since(policy, started);
+            let since = self.stale_since(policy, run.started);
             self.outage =
                 Some(Outage { failure: Failure::stale(), since, unbroken_since: Moment::NEVER });
         }
+        let knew_nothing = after_gap
+            || matches!(self.origin, Origin::Nothing)
+            || self.outage.as_ref().is_some_and(|outage| outage.failure.is_pending());
+        let failed = hard_failure(&outcome).is_some();
+        self.last = outcome;
+        self.origin = Origin::Run { run, stale_at: run.ended + self.lifetime(policy).usable };
+        self.runs_counted += 1;
         self.streak += 1;
+
         let threshold = if failed { policy.failure_threshold } else { policy.success_threshold };
-        let unknown = self.last.is_none() || after_gap || self.is_pending();
-        if unknown || failed == self.is_failing() || self.streak >= threshold {
-            self.decide(policy, &outcome, ended);
+        if knew_nothing || failed == self.is_in_outage() || self.streak >= threshold {
+            self.decide(policy, run.ended);
+        } else if let Some(outage) = &mut self.outage {
+            // Too few passes to recover, but enough to show that it is not wedged.
+            outage.unbroken_since = Moment::NEVER;
         }
-        self.slack = self.next_slack;
-        let took = ended.since(started);
-        self.last =
-            Some(Evidence { outcome: outcome.clone(), origin: Origin::Run { ended, took } });
-        Counted { outcome, took }
     }
 
-    fn decide(&mut self, policy: &Policy, outcome: &Outcome, at: Moment) {
+    /// Makes the last outcome, which came about at `at`, the standing one.
+    fn decide(&mut self, policy: &Policy, at: Moment) {
         self.streak = 0;
         let earlier = self.outage.take();
-        self.outage = hard_failure(outcome).map(|failure| Outage {
+        self.outage = hard_failure(&self.last).map(|failure| Outage {
             failure: failure.clone(),
             since: earlier.as_ref().map_or(at, |outage| outage.since),
-            unbroken_since: match failure.kind() {
-                Kind::Pending => Moment::NEVER,
-                _ => earlier.map_or(at, |outage| outage.unbroken_since.min(at)),
+            unbroken_since: match failure.is_pending() {
+                true => Moment::NEVER,
+                false => earlier.map_or(at, |outage| outage.unbroken_since.min(at)),
             },
         });
         self.has_passed |= self.outage.is_none();
-        self.finished |= policy.class == Class::Startup && outcome.is_ok();
+        if policy.class == Class::Startup && self.last.is_ok() {
+            self.enter(Phase::Done);
+        }
     }
 
-    fn is_pending(&self) -> bool {
-        self.outage.as_ref().is_some_and(|outage| outage.failure.kind() == Kind::Pending)
+    fn lifetime(&self, policy: &Policy) -> Lifetime {
+        if hard_failure(&self.last).is_some() { policy.failure } else { policy.pass }
     }
 
-    fn stale_at(&self, policy: &Policy) -> Moment {
-        match &self.last {
-            Some(last @ Evidence { origin: Origin::Run { ended, .. }, .. }) => {
-                *ended + last.lifetime(policy).usable + self.slack
-            }
+    fn stale_at(&self) -> Moment {
+        match self.origin {
+            Origin::Run { stale_at, .. } => stale_at,
             _ => Moment::NEVER,
         }
     }
@@ -250,14 +205,8 @@ impl State {
     fn stale_since(&self, policy: &Policy, asked: Moment) -> Moment {
         match &self.outage {
             Some(outage) => outage.since,
-            None if policy.background => self.stale_at(policy),
-            None => self.stale_at(policy).max(asked),
+            None if policy.background => self.stale_at(),
+            None => self.stale_at().max(asked),
         }
-    }
-}
-
-impl Evidence {
-    fn lifetime(&self, policy: &Policy) -> Lifetime {
-        if hard_failure(&self.outcome).is_some() { policy.failure } else { policy.pass }
     }
 }

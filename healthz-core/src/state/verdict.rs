@@ -1,9 +1,9 @@
 //! The verdict that a state gives at one moment, and for how long it holds.
 
-use super::{Evidence, Origin, State};
-use crate::check::{Policy, shortest_wait};
-use crate::clock::Moment;
-use crate::failure::Failure;
+use super::{Origin, Outage, Phase, State};
+use crate::check::{Policy, STALE_GRACE, shortest_wait};
+use crate::clock::{Moment, is_never};
+use crate::failure::{Failure, hard_failure};
 use crate::probe::Status;
 
 #[derive(Clone, Debug)]
@@ -11,91 +11,196 @@ pub(crate) struct Verdict {
     pub(crate) status: Status,
     /// Why it is not passing.
     pub(crate) failure: Option<Failure>,
-    /// Since when it has been failing; never if it is not.
-    pub(crate) failing_since: Moment,
+    pub(crate) basis: Basis,
+    /// When its outage began; never if it has none.
+    pub(crate) outage_since: Moment,
+    /// When that outage counts, which is later if it is tolerated.
     pub(crate) fails_at: Moment,
     /// It has failed for all of `restart_after`.
     pub(crate) wants_restart: bool,
     /// The earliest moment at which time alone could change this verdict.
     pub(crate) changes_at: Moment,
-    /// From when a probe has to start a run.
+    /// From when whoever asks has to start a run.
     pub(crate) due_at: Moment,
+    /// The start of a run in flight whose result is worth waiting for.
+    pub(crate) underway: Option<Moment>,
+}
+
+/// What a verdict rests on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Basis {
+    /// An outcome that is young enough to use.
+    Outcome,
+    /// There has been no outcome yet, or the last is too old.
+    Nothing,
+    /// Nothing was wrong, and the last outcome is too old only because nobody asked. That is no
+    /// fault of the check until its new run has had its time.
+    Lapsed { excused_until: Moment },
 }
 
 impl Verdict {
+    pub(crate) const PASSING: Self = Self {
+        status: Status::Passing,
+        failure: None,
+        basis: Basis::Outcome,
+        outage_since: Moment::NEVER,
+        fails_at: Moment::NEVER,
+        wants_restart: false,
+        changes_at: Moment::NEVER,
+        due_at: Moment::NEVER,
+        underway: None,
+    };
+
     pub(crate) fn reason(&self) -> &str {
         self.failure.as_ref().map_or("", Failure::reason)
     }
 
+    pub(crate) fn is_pending(&self) -> bool {
+        self.failure.as_ref().is_some_and(Failure::is_pending)
+    }
+
+    pub(crate) fn is_lapsed(&self) -> bool {
+        matches!(self.basis, Basis::Lapsed { .. })
+    }
+
     /// Whether an answer made from `earlier` can no longer be served for as long as it promised.
     pub(crate) fn outdates(&self, earlier: &Self) -> bool {
-        self.status != earlier.status
-            || self.reason() != earlier.reason()
-            || self.failure.as_ref().map(Failure::kind)
-                != earlier.failure.as_ref().map(Failure::kind)
-            || self.wants_restart != earlier.wants_restart
-            || self.changes_at < earlier.changes_at
+        self.changes_at < earlier.changes_at
             || self.due_at < earlier.due_at
+            || self.status != earlier.status
+            || self.basis != earlier.basis
+            || self.wants_restart != earlier.wants_restart
+            || self.is_pending() != earlier.is_pending()
+            || self.reason() != earlier.reason()
     }
 }
 
 impl State {
     pub(crate) fn verdict(&self, policy: &Policy, now: Moment) -> Verdict {
+        if self.phase.is_final() {
+            return self.final_verdict(now);
+        }
         let mut verdict = Verdict {
-            status: Status::Passing,
-            failure: None,
-            failing_since: Moment::NEVER,
-            fails_at: Moment::NEVER,
-            wants_restart: false,
-            changes_at: self.evidence_changes_at(policy, now),
+            changes_at: self.changes_at(policy, now),
             due_at: self.due_at(policy, now),
+            underway: self.underway(policy),
+            ..Verdict::PASSING
         };
-        let (failure, since, unbroken_since) = match (&self.last, &self.outage) {
-            (None, _) => (Failure::pending(), now, Moment::NEVER),
-            _ if self.lacks_evidence(policy, now) => {
-                let asked = self.run.map_or(now, |run| run.started);
-                let failure = Failure::stale().detail("the last result is older than `max_age`");
-                (failure, self.stale_since(policy, asked), Moment::NEVER)
+        let (failure, since) = if let Origin::Nothing = self.origin {
+            verdict.basis = Basis::Nothing;
+            (Failure::pending(), now)
+        } else if now >= self.stale_at() {
+            verdict.basis = Basis::Nothing;
+            if let Some(excused_until) = self.excused_until(policy).filter(|&until| now < until) {
+                verdict.basis = Basis::Lapsed { excused_until };
+                verdict.changes_at = verdict.changes_at.min(excused_until);
             }
-            (_, Some(outage)) => (outage.failure.clone(), outage.since, outage.unbroken_since),
-            (Some(last), None) => {
-                if let Err(short_of_failing) = &last.outcome {
-                    verdict.status = Status::Degraded;
-                    verdict.failure = Some(short_of_failing.clone());
+            (Failure::stale(), self.stale_since(policy, self.phase.run_started().unwrap_or(now)))
+        } else if let Some(outage) = &self.outage {
+            let restarts_at = self.restarts_at(policy, outage);
+            if let Origin::Run { run, .. } = self.origin {
+                // An old failure in the cache does not show that it still fails.
+                verdict.wants_restart = run.ended >= restarts_at;
+            } else {
+                verdict.wants_restart = now >= restarts_at;
+                verdict.changes_at = verdict.changes_at.min(restarts_at.if_after(now));
+                if outage.failure.is_pending() && verdict.underway.is_some() {
+                    verdict.basis = Basis::Nothing;
                 }
-                return verdict;
             }
+            (outage.failure.clone(), outage.since)
+        } else {
+            if let Err(short_of_failing) = &self.last {
+                verdict.status = Status::Degraded;
+                verdict.failure = Some(short_of_failing.clone());
+            }
+            return verdict;
         };
-        let fails_at = if self.has_passed { since + policy.tolerate } else { since };
-        let restarts_at = fails_at.max(unbroken_since) + policy.restart_after;
-        let failing = now >= fails_at;
+        verdict.failure = Some(failure);
+        verdict.outage_since = since;
+        verdict.fails_at = self.fails_at(policy, since);
+        verdict.status = if now >= verdict.fails_at { Status::Failing } else { Status::Degraded };
+        verdict.changes_at = verdict.changes_at.min(verdict.fails_at.if_after(now));
+        verdict
+    }
+
+    fn final_verdict(&self, now: Moment) -> Verdict {
+        if self.phase == Phase::Done {
+            return Verdict::PASSING;
+        }
         Verdict {
-            status: if failing { Status::Failing } else { Status::Degraded },
-            failure: Some(failure),
-            failing_since: if failing { fails_at } else { Moment::NEVER },
-            fails_at: fails_at.if_after(now),
-            wants_restart: now >= restarts_at,
-            changes_at: verdict
-                .changes_at
-                .min(fails_at.if_after(now))
-                .min(restarts_at.if_after(now)),
-            due_at: verdict.due_at,
+            status: Status::Failing,
+            failure: Some(Failure::error().detail("the check was removed")),
+            outage_since: now,
+            fails_at: now,
+            ..Verdict::PASSING
         }
     }
 
-    fn evidence_changes_at(&self, policy: &Policy, now: Moment) -> Moment {
-        let times_out_at = match (self.run, &self.last) {
-            _ if self.finished => return Moment::NEVER,
-            (_, Some(Evidence { origin: Origin::Handle { until }, .. })) => return *until,
-            (Some(run), _) if !run.timed_out => run.started + policy.timeout,
-            // Allowing for the next run now spares the ready-made answers when it begins.
-            (None, Some(Evidence { origin: Origin::Run { ended, .. }, .. }))
-                if policy.background =>
-            {
-                *ended + shortest_wait(policy.pass.fresh) + policy.timeout
+    pub(super) fn due_at(&self, policy: &Policy, now: Moment) -> Moment {
+        match (self.phase, self.origin) {
+            (Phase::Idle, Origin::Nothing) => now,
+            (Phase::Idle, Origin::Run { run, .. }) => {
+                match (run.ended + self.lifetime(policy).fresh, &self.outage) {
+                    // A failure that is kept for ever would never be confirmed.
+                    (Moment::NEVER, Some(outage)) => {
+                        self.restarts_at(policy, outage).if_after(run.ended)
+                    }
+                    (due_at, _) => due_at,
+                }
+            }
+            // As long as a run would have taken to time out again.
+            (Phase::Overdue { .. }, Origin::Run { run, .. }) => {
+                run.ended + policy.failure.fresh.max(policy.timeout)
+            }
+            _ => Moment::NEVER,
+        }
+    }
+
+    fn underway(&self, policy: &Policy) -> Option<Moment> {
+        match self.origin {
+            Origin::Handle { underway, .. } => underway,
+            Origin::Run { .. } if policy.background => None,
+            _ => self.phase.run_started(),
+        }
+    }
+
+    /// Until when a stale outcome is no fault of the check; `None` if it is one from the start.
+    fn excused_until(&self, policy: &Policy) -> Option<Moment> {
+        let has_failed = hard_failure(&self.last).is_some_and(|failure| !failure.is_pending());
+        if has_failed || policy.background {
+            return None;
+        }
+        let Some(started) = self.phase.run_started() else { return Some(Moment::NEVER) };
+        let Some(run) = self.last_run().filter(|_| started < self.stale_at()) else {
+            return Some(
+                started + if is_never(policy.timeout) { STALE_GRACE } else { policy.timeout },
+            );
+        };
+        // It began in time, but later than it was due: it gets the time that it would have had.
+        let allowance = self.stale_at().since(run.ended + self.lifetime(policy).fresh);
+        Some(started + allowance.min(policy.timeout))
+    }
+
+    fn fails_at(&self, policy: &Policy, since: Moment) -> Moment {
+        if self.has_passed { since + policy.tolerate } else { since }
+    }
+
+    fn restarts_at(&self, policy: &Policy, outage: &Outage) -> Moment {
+        self.fails_at(policy, outage.since).max(outage.unbroken_since) + policy.restart_after
+    }
+
+    /// When time alone could next change the outcome that the verdict rests on.
+    fn changes_at(&self, policy: &Policy, now: Moment) -> Moment {
+        let times_out_at = match (self.phase, self.origin) {
+            (_, Origin::Handle { until, .. }) => return until,
+            (Phase::Running { started }, _) => started + policy.timeout,
+            // Allowing for the next run now spares the memos when it begins.
+            (Phase::Resting, Origin::Run { run, .. }) => {
+                run.ended + shortest_wait(policy.pass.fresh) + policy.timeout
             }
             _ => Moment::NEVER,
         };
-        times_out_at.if_after(now).min(self.stale_at(policy).if_after(now))
+        times_out_at.if_after(now).min(self.stale_at().if_after(now))
     }
 }

@@ -232,7 +232,8 @@ async fn checks_can_be_added_and_removed_while_a_probe_waits() {
         health.add(Check::readiness("new", Dependency::down())).unwrap();
         assert!(health.remove("db"));
     };
-    assert_eq!(tokio::join!(timed(&health, Ready), change).0, (Passing, ms(100)));
+    // At no moment were all its checks passing.
+    assert_eq!(tokio::join!(timed(&health, Ready), change).0, (Failing, ms(100)));
     assert_probe!(health, Ready, Failing, "new: DOWN");
     assert_eq!(hung.in_flight(), 0);
     assert!(!health.remove("db") && !health.remove("shutdown"));

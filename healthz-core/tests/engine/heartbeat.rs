@@ -141,3 +141,21 @@ async fn a_limit_of_never_never_goes_stale() {
     sleep(secs(365 * 86_400)).await;
     assert_probe!(health, Live, Passing, "");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_warning_ends_neither_the_wait_for_the_first_beat_nor_a_failure() {
+    let beat = Heartbeat::pending(secs(20));
+    let health = health([Check::liveness("loop", beat.clone())]);
+    beat.fail(Failure::warning("SLOW"));
+    for _ in 0..2 {
+        assert_probe!(health, Ready, Failing, "loop: PENDING");
+        assert_probe!(health, Live, Degraded, "loop: PENDING");
+        sleep(secs(3600)).await;
+    }
+    beat.beat();
+    beat.fail(Failure::warning("SLOW"));
+    assert_probe!(health, Ready, Degraded, "loop: SLOW");
+    beat.fail(Failure::new("DOWN"));
+    beat.fail(Failure::warning("SLOW"));
+    assert_probe!(health, Ready, Failing, "loop: DOWN");
+}

@@ -1,6 +1,7 @@
 //! The engine, through its public API, on tokio's paused clock unless a test needs real threads.
 
 mod backends;
+mod backends_over_time;
 mod cache;
 mod config;
 mod containment;
@@ -8,10 +9,15 @@ mod gate;
 mod handles;
 mod heartbeat;
 mod history;
+mod log;
+mod measure;
 mod memo;
 mod model;
 mod options;
+mod public;
 mod races;
+mod rare;
+mod rounds;
 mod runtimes;
 #[cfg(feature = "settings")]
 mod settings;

@@ -3,7 +3,6 @@
 use healthz_core::adapter::Responder;
 use healthz_core::{Check, Failure, Flag, Health, Heartbeat};
 
-use crate::model::{answer, get};
 use crate::support::*;
 
 fn mounted(health: &Health) -> Responder {
@@ -73,6 +72,10 @@ async fn liveness_has_one_while_a_restart_after_check_runs_and_drops_it_at_the_t
     assert_eq!(settled(&responder, "/livez").await, 200);
     assert!(is_cached(&responder, "/livez"));
     sleep(secs(3)).await;
+    // This starts the run that confirms the failure.
+    assert_eq!(settled(&responder, "/livez").await, 200);
+    assert!(is_cached(&responder, "/livez"));
+    sleep(secs(2)).await;
     assert_eq!(get(&responder, "/livez", None).await.status(), 503);
 }
 
@@ -89,7 +92,7 @@ async fn a_warning_that_becomes_a_tolerated_failure_with_the_same_reason_ends_it
 
 #[tokio::test(start_paused = true)]
 async fn a_check_added_or_removed_during_a_wait_is_not_lost_in_it() {
-    for (change, first, next) in [("add", 200, 503), ("remove", 200, 200), ("swap", 200, 200)] {
+    for (change, first, next) in [("add", 503, 503), ("remove", 200, 200), ("swap", 200, 200)] {
         let slow = Dependency::slow(ms(500));
         let health = health([slow.db(), Check::readiness("old", Dependency::slow(ms(400)))]);
         let responder = mounted(&health);

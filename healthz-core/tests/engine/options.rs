@@ -170,18 +170,24 @@ async fn a_gap_in_the_evidence_is_a_break_for_restart_after() {
     sleep(secs(30)).await;
     assert_probe!(health, Live, Passing, "");
     sleep(ms(9999)).await;
+    health.report(Ready).await;
     assert_probe!(health, Live, Passing, "");
-    sleep(ms(1)).await;
+    sleep(secs(1)).await;
+    health.report(Ready).await;
     assert_probe!(health, Live, Failing, "db: DOWN");
 }
 
 #[tokio::test(start_paused = true)]
 async fn restart_after_counts_from_the_end_of_the_tolerance() {
     let db = Dependency::up();
-    let health = health([db.db().tolerate(secs(5)).restart_after(secs(10))]);
-    statuses(&health, &db, "+-").await;
+    let health = health([db.db().ttl(ms(0)).tolerate(secs(5)).restart_after(secs(10))]);
+    health.report(Ready).await;
+    db.fail();
+    health.report(Ready).await;
     sleep(ms(14_999)).await;
+    health.report(Ready).await;
     assert_probe!(health, Live, Passing, "");
     sleep(ms(1)).await;
+    health.report(Ready).await;
     assert_probe!(health, Live, Failing, "db: DOWN");
 }

@@ -9,7 +9,6 @@ use futures_util::FutureExt;
 use healthz_core::adapter::Responder;
 use healthz_core::{Alarm, Backends, Check, Failure, Flag, Health, Heartbeat};
 
-use crate::model::get;
 use crate::support::*;
 
 /// Handles need no waiting, so the answer is there at the first poll.

@@ -9,10 +9,6 @@ use tokio::runtime::{Builder, Runtime};
 
 use crate::support::*;
 
-fn paused() -> Runtime {
-    Builder::new_current_thread().enable_all().start_paused(true).build().unwrap()
-}
-
 fn threaded(name: &str) -> Runtime {
     Builder::new_multi_thread().worker_threads(1).thread_name(name).enable_all().build().unwrap()
 }
@@ -87,8 +83,7 @@ fn once_the_apps_runtime_has_shut_down_its_checks_fail_and_say_why() {
 
 #[test]
 fn a_starved_background_check_is_not_served_past_its_max_age() {
-    // It runs tasks only while it is being blocked on.
-    let (app, prober) = (paused(), paused());
+    let (app, prober) = (paused_runtime(), paused_runtime());
     let health = app.block_on(async {
         let health = health([Dependency::up().db().every(secs(10)).max_age(secs(30))]);
         assert_probe!(health, Ready, Passing, "");
@@ -104,7 +99,7 @@ fn a_starved_background_check_is_not_served_past_its_max_age() {
 
 #[test]
 fn on_a_stalled_runtime_timeouts_still_count_towards_the_threshold() {
-    let (app, prober, db) = (paused(), paused(), Dependency::up());
+    let (app, prober, db) = (paused_runtime(), paused_runtime(), Dependency::up());
     let health = app.block_on(async {
         let health = health([db.db().timeout(secs(2)).failure_threshold(2)]);
         assert_probe!(health, Ready, Passing, "");
@@ -132,12 +127,12 @@ fn on_a_stalled_runtime_timeouts_still_count_towards_the_threshold() {
 fn a_background_check_built_without_a_runtime_starts_on_a_callers_and_outlives_it() {
     let db = Dependency::up();
     let health = health([db.db().every(secs(10))]);
-    paused().block_on(async {
+    paused_runtime().block_on(async {
         assert_probe!(health, Ready, Passing, "");
         sleep(secs(15)).await;
     });
     assert_eq!(db.runs(), 2);
-    paused().block_on(async {
+    paused_runtime().block_on(async {
         sleep(secs(40)).await;
         health.report(Ready).await;
         sleep(secs(15)).await;
@@ -187,7 +182,7 @@ async fn dropping_the_last_health_ends_its_tasks_and_frees_its_sources() {
 
 #[test]
 fn nothing_wakes_up_while_nothing_is_due_or_watched() {
-    paused().block_on(async {
+    paused_runtime().block_on(async {
         let health = health([
             Dependency::up().db(),
             Check::liveness("beat", healthz_core::Heartbeat::new(secs(5))),

@@ -1,8 +1,10 @@
+use std::cell::Cell;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use healthz_core::{Check, Failure, Health, Probe, Source, Status};
+use healthz_core::adapter::{Answer, Request, Responder};
+use healthz_core::{Check, Failure, Health, Probe, Reply, Source, Status};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -43,8 +45,38 @@ pub(crate) async fn timed(health: &Health, probe: Probe) -> (Status, Duration) {
     (health.report(probe).await.status(), start.elapsed())
 }
 
+/// It runs tasks only while it is being blocked on, and is stalled otherwise.
+pub(crate) fn paused_runtime() -> tokio::runtime::Runtime {
+    tokio::runtime::Builder::new_current_thread().enable_all().start_paused(true).build().unwrap()
+}
+
 pub(crate) fn live_tasks() -> usize {
     tokio::runtime::Handle::current().metrics().num_alive_tasks()
+}
+
+struct Get<'a>(Option<&'a str>);
+
+impl Request for Get<'_> {
+    fn method(&self) -> &str {
+        "GET"
+    }
+
+    fn query(&self) -> Option<&str> {
+        self.0
+    }
+
+    fn headers(&self, _: &str) -> impl Iterator<Item = &[u8]> {
+        std::iter::empty()
+    }
+}
+
+pub(crate) fn answer(responder: &Responder, path: &str, query: Option<&str>) -> Answer {
+    responder.route(path).unwrap().answer(&Get(query))
+}
+
+/// Asks as an adapter does.
+pub(crate) async fn get(responder: &Responder, path: &str, query: Option<&str>) -> Reply {
+    answer(responder, path, query).await
 }
 
 /// Something to check, which the test controls.
@@ -136,6 +168,7 @@ impl Source for Dependency {
 
 thread_local! {
     static LOG: Mutex<Vec<u8>> = Mutex::default();
+    static LOG_IS_BROKEN: Cell<bool> = const { Cell::new(false) };
 }
 
 /// The lines logged on this thread.
@@ -150,7 +183,13 @@ impl Log {
             .with_writer(|| Log)
             .try_init();
         LOG.with(|log| log.lock().clear());
+        LOG_IS_BROKEN.set(false);
         Self
+    }
+
+    /// As a subscriber does whose pipe has broken.
+    pub(crate) fn panic_on_each_line(&self) {
+        LOG_IS_BROKEN.set(true);
     }
 
     pub(crate) fn lines(&self) -> Vec<String> {
@@ -165,7 +204,11 @@ impl Log {
 
 impl io::Write for Log {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        LOG.with(|log| log.lock().write(bytes))
+        let written = LOG.with(|log| log.lock().write(bytes));
+        if LOG_IS_BROKEN.get() {
+            std::panic::resume_unwind(Box::new(()));
+        }
+        written
     }
 
     fn flush(&mut self) -> io::Result<()> {

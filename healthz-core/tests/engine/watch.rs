@@ -127,3 +127,32 @@ async fn a_name_that_is_unknown_is_told_once_and_then_waited_for() {
     health.add(Dependency::down().db().group("stores")).unwrap();
     assert_eq!(watch.next().await.unwrap().unwrap().reason(), "db: DOWN");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_tiny_max_age_causes_neither_more_runs_nor_news_however_many_watch() {
+    let db = Dependency::slow(ms(1));
+    let health = health([db.db().max_age(ms(10))]);
+    health.report(Ready).await;
+    let watch_for_ten_seconds = async |_| {
+        let mut watch = health.watch(Ready);
+        assert!(watch.next().await.unwrap().is_healthy());
+        assert!(timeout(secs(10), watch.next()).await.is_err());
+        watch
+    };
+    let mut watches = futures_util::future::join_all((0..5).map(watch_for_ten_seconds)).await;
+    assert!((90..=101).contains(&db.runs()), "{} runs", db.runs());
+    db.fail();
+    let (reason, after) = next(&mut watches[0]).await;
+    assert!(reason == "db: DOWN" && after <= ms(101), "{reason} after {after:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_check_that_is_slow_does_not_hold_back_bad_news() {
+    let health = health([]);
+    let mut watch = health.watch(Ready);
+    next(&mut watch).await;
+    health.add(Dependency::slow(NEVER).db()).unwrap();
+    assert!(timeout(ms(100), watch.next()).await.is_err());
+    health.drain();
+    assert_eq!(next(&mut watch).await, ("db: PENDING; shutdown: DRAINING".into(), ms(0)));
+}

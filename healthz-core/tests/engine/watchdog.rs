@@ -1,15 +1,9 @@
 //! Watchdogs on runtimes and on tasks.
 
 use healthz_core::{Check, Health, Watchdog};
-use tokio::runtime::{Builder, Runtime};
-use tokio::time::advance;
+use tokio::time::{Instant, advance};
 
 use crate::support::*;
-
-/// It runs tasks only while it is being blocked on, and is stalled otherwise.
-fn worker() -> Runtime {
-    Builder::new_current_thread().enable_all().start_paused(true).build().unwrap()
-}
 
 fn watching(source: impl healthz_core::Source) -> Health {
     health([Check::liveness("dog", source)])
@@ -17,15 +11,18 @@ fn watching(source: impl healthz_core::Source) -> Health {
 
 #[test]
 fn a_late_runtime_is_degraded_and_only_one_that_is_silent_for_the_whole_limit_fails() {
-    let (app, prober) = (worker(), worker());
-    let health = watching(app.block_on(async { Watchdog::runtime(secs(30)) }));
+    // Each paused clock starts at the real time. The prober's is behind, and all is measured from
+    // the app's, so the gap between them does not matter.
+    let (prober, app) = (paused_runtime(), paused_runtime());
+    let (watchdog, start) = app.block_on(async { (Watchdog::runtime(secs(30)), Instant::now()) });
     prober.block_on(async {
+        let health = watching(watchdog);
         let mut watch = health.watch(Live);
-        let start = tokio::time::Instant::now();
-        for (reason, after) in [("", 0), ("dog: LAGGING", 15), ("dog: STALLED", 305)] {
+        watch.next().await;
+        for (reason, after) in [("dog: LAGGING", ms(1500)), ("dog: STALLED", ms(30_500))] {
             assert_eq!(watch.next().await.unwrap().reason(), reason);
-            // In tenths of a second, since the two paused clocks began a moment apart.
-            assert_eq!(start.elapsed().as_millis() / 100, after);
+            // A timer rounds up to the next millisecond of its own clock.
+            assert!((after..after + ms(2)).contains(&start.elapsed()), "{:?}", start.elapsed());
         }
     });
 }
@@ -49,7 +46,7 @@ async fn a_runtime_recovers_with_its_first_punctual_tick() {
 
 #[test]
 fn any_stalled_worker_fails_it_and_one_that_has_stopped_does_not() {
-    let (main, stalled) = (worker(), worker());
+    let (main, stalled) = (paused_runtime(), paused_runtime());
     let watchdog = main.block_on(async { Watchdog::runtime(secs(5)) });
     stalled.block_on(async { watchdog.attach() });
     let health = watching(watchdog);
@@ -60,13 +57,13 @@ fn any_stalled_worker_fails_it_and_one_that_has_stopped_does_not() {
     drop(stalled);
     assert_eq!(main.block_on(health.report(Live)).status(), Passing);
     drop(main);
-    assert_eq!(worker().block_on(health.report(Live)).reason(), "dog: STOPPED");
+    assert_eq!(paused_runtime().block_on(health.report(Live)).reason(), "dog: STOPPED");
 }
 
 #[test]
 fn outside_a_runtime_it_is_pending() {
     let health = watching(Watchdog::runtime(NEVER));
-    assert_eq!(worker().block_on(health.report(Ready)).reason(), "dog: PENDING");
+    assert_eq!(paused_runtime().block_on(health.report(Ready)).reason(), "dog: PENDING");
 }
 
 #[tokio::test(start_paused = true)]

@@ -75,14 +75,18 @@ impl Heartbeat {
         }
     }
 
-    /// Fails at once, until the next beat.
+    /// Fails at once or, given a [`Failure::warning`], degrades it, until the next beat. A warning
+    /// changes nothing while it is pending or has been failed.
     pub fn fail(&self, failure: Failure) {
         let pulse = &*self.0;
         // If it is stale already, the checks must date the trouble from then.
         pulse.changed.raise();
         {
             let mut reported = pulse.reported.lock();
-            *reported = Some(failure);
+            // Only a beat ends a failure, or the wait for the first beat.
+            if !failure.is_warning() || reported.as_ref().is_none_or(Failure::is_warning) {
+                *reported = Some(failure);
+            }
             pulse.troubled.store(true, SeqCst);
         }
         pulse.changed.raise();
@@ -163,9 +167,9 @@ impl Handle for Pulse {
         }
         if now >= stale_at {
             let failure = Failure::stale().detail(format_args!("no beat for {:?}", self.limit));
-            return Reading { outcome: Err(failure), since: Some(stale_at), until: Moment::NEVER };
+            return Reading { since: Some(stale_at), ..Reading::steady(Err(failure)) };
         }
-        Reading { outcome: reported.clone().map_or(Ok(()), Err), since: None, until: stale_at }
+        Reading { until: stale_at, ..Reading::steady(reported.clone().map_or(Ok(()), Err)) }
     }
 
     fn changed(&self) -> &Signal {

@@ -7,8 +7,6 @@ mod task;
 
 use std::sync::Arc;
 
-use futures_util::future::BoxFuture;
-
 pub(super) use self::flag::Stored;
 pub use self::flag::{Alarm, Flag};
 pub use self::heartbeat::Heartbeat;
@@ -19,14 +17,15 @@ use crate::failure::Outcome;
 use crate::signal::Signal;
 
 pub(crate) trait Handle: Send + Sync {
-    /// Called under the lock of a check, so it must neither run user code nor notify.
+    /// Called under the lock of a check, so it must neither run user code nor raise a signal.
     fn read(&self, now: Moment) -> Reading;
 
+    /// Raised after each change that time alone did not cause.
     fn changed(&self) -> &Signal;
 
-    /// Resolves when first evidence that is already on its way has arrived.
-    fn first_evidence(&self) -> Option<BoxFuture<'static, ()>> {
-        None
+    /// The handles that it reads in turn.
+    fn parts(&self) -> Vec<Arc<dyn Handle>> {
+        Vec::new()
     }
 }
 
@@ -41,12 +40,14 @@ pub(crate) struct Reading {
     pub(crate) since: Option<Moment>,
     /// The earliest moment at which time alone could change it.
     pub(crate) until: Moment,
+    /// When work began that will end a `PENDING`. Probes wait for it as for a run.
+    pub(crate) underway: Option<Moment>,
 }
 
 impl Reading {
-    /// A reading that stands until the handle notifies.
+    /// A reading that stands until the handle says otherwise.
     pub(crate) fn steady(outcome: Outcome) -> Self {
-        Self { outcome, since: None, until: Moment::NEVER }
+        Self { outcome, since: None, until: Moment::NEVER, underway: None }
     }
 }
 

@@ -125,13 +125,13 @@ impl Handle for Runtimes {
         if now >= stalls_at {
             let detail = format!("a runtime has run nothing for {:.1?}", now.since(due));
             let outcome = Err(Failure::new("STALLED").detail(detail));
-            Reading { outcome, since: Some(stalls_at), until: Moment::NEVER }
+            Reading { since: Some(stalls_at), ..Reading::steady(outcome) }
         } else if now >= lags_at || ticks.running.values().any(|tick| tick.was_late) {
             let detail = format!("tasks wait {:?} or more to run", self.long_delay());
             let outcome = Err(Failure::warning("LAGGING").detail(detail));
-            Reading { outcome, since: None, until: stalls_at }
+            Reading { until: stalls_at, ..Reading::steady(outcome) }
         } else {
-            Reading { outcome: Ok(()), since: None, until: lags_at }
+            Reading { until: lags_at, ..Reading::steady(Ok(())) }
         }
     }
 

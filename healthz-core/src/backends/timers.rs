@@ -1,0 +1,73 @@
+//! The two tasks of a pool. Neither keeps it alive, and the runs are still the engine's.
+
+use std::pin::pin;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use futures_util::future::select;
+
+use super::pool::Pool;
+use super::quorum::Standing;
+use crate::clock::Moment;
+use crate::engine::{Node, jittered};
+use crate::failure::hard_failure;
+
+/// Runs `task` until the pool is dropped.
+pub(super) fn spawn<T>(pool: &Pool<T>, task: impl Future<Output = ()> + Send + 'static) {
+    let context = pool.context.clone();
+    pool.context.runtime.spawn(async move {
+        select(pin!(context.closed()), pin!(task)).await;
+    });
+}
+
+/// Tells of changes that time alone causes, such as a stale heartbeat, when they happen. Answers do
+/// not depend on it: whoever reads the table brings it up to date.
+pub(super) async fn tell_on_time<T>(pool: Weak<Pool<T>>) {
+    let Some(changed) = pool.upgrade().map(|pool| pool.changed.clone()) else { return };
+    while let Some(at) = pool.upgrade().map(|pool| pool.next_reread()) {
+        let is_sooner = || pool.upgrade().is_some_and(|pool| pool.next_reread() < at);
+        if at.limit(changed.until(is_sooner)).await.is_none() {
+            pool.upgrade().inspect(|pool| pool.reread([]));
+        }
+    }
+}
+
+/// For checks that are writes: each round runs them in turn, and stops at the first that passes.
+pub(super) async fn rotate<T>(pool: Weak<Pool<T>>, mut next_round: Moment, interval: Duration) {
+    loop {
+        next_round.sleep().await;
+        next_round = Moment::now() + jittered(interval);
+        let Some(queue) = pool.upgrade().map(|pool| queue(&pool)) else { return };
+        let count = u32::try_from(queue.len().max(1)).unwrap_or(u32::MAX);
+        // A result has to last until its backend's next turn.
+        queue.iter().for_each(|node| node.prolong(interval.saturating_mul(count - 1)));
+        for node in queue {
+            if let Some(started) = node.run_if_due(Moment::now(), Duration::ZERO).underway {
+                // So that a round fits in the interval even if every backend is silent.
+                (Moment::now() + interval / count).limit(node.run_ended(started)).await;
+            }
+            if has_just_passed(&node) {
+                break;
+            }
+        }
+    }
+}
+
+/// The backend that has waited longest comes first. But while too few are healthy, one that has
+/// begun to recover comes before it: otherwise each pass that it needs would take a whole cycle.
+fn queue<T>(pool: &Pool<T>) -> Vec<Arc<Node>> {
+    let is_short = pool.table().standing() != Standing::Met;
+    let mut nodes: Vec<_> = pool.members().iter().map(|member| member.node.clone()).collect();
+    nodes.retain(|node| node.has_runs);
+    nodes.sort_by_cached_key(|node| {
+        let is_rising = has_just_passed(node) && node.lock().state().is_in_outage();
+        (!(is_short && is_rising), node.lock().state().last_run().map(|run| run.started))
+    });
+    nodes
+}
+
+/// Whether its newest run has ended and passed, whatever the thresholds make of that.
+fn has_just_passed(node: &Node) -> bool {
+    let locked = node.lock();
+    locked.verdict().underway.is_none() && hard_failure(locked.state().last_outcome()).is_none()
+}

@@ -1,0 +1,98 @@
+//! The wording and the level of each line in the log.
+
+use std::sync::Arc;
+
+use tracing::Level;
+
+use crate::check::SHUTDOWN;
+use crate::engine::node::Node;
+use crate::failure::{Failure, Kind};
+use crate::log::log;
+use crate::probe::{Class, Probe, Status};
+use crate::state::Verdict;
+use crate::text::OneLine;
+
+/// Made under a lock, and logged after it.
+pub(in crate::engine) struct Line {
+    level: Level,
+    message: &'static str,
+    check: Option<Arc<str>>,
+    failure: Option<Failure>,
+}
+
+impl Line {
+    pub(super) fn of_check(node: &Node, verdict: &Verdict, is_first: bool) -> Self {
+        let (level, message) = match verdict.status {
+            Status::Passing if !node.label.is_enabled => (Level::INFO, "check off"),
+            Status::Passing if is_first => (Level::DEBUG, "check passing"),
+            Status::Passing => (Level::INFO, "check recovered"),
+            _ if verdict.is_pending() => (Level::INFO, "check pending"),
+            Status::Degraded => (Level::WARN, "check degraded"),
+            _ if node.policy.optional => (Level::WARN, "optional check failing"),
+            _ if verdict.wants_restart => (Level::ERROR, "check failing past `restart_after`"),
+            _ => (Level::WARN, "check failing"),
+        };
+        Self::about(node, verdict, level, message)
+    }
+
+    /// `probe` has begun to fail, because of this check.
+    pub(super) fn of_service_down(probe: Probe, node: &Node, verdict: &Verdict) -> Self {
+        let mut line = match probe {
+            Probe::Live => Self::about(node, verdict, Level::ERROR, "service not live"),
+            _ => Self::about(node, verdict, Level::WARN, "service not ready"),
+        };
+        // The check's own line has the detail.
+        line.failure = Some(Failure::new(verdict.reason().to_owned()));
+        line
+    }
+
+    pub(super) fn of_service_back(probe: Probe) -> Self {
+        let message = if probe == Probe::Live { "service live" } else { "service ready" };
+        Self { level: Level::INFO, message, check: None, failure: None }
+    }
+
+    fn about(node: &Node, verdict: &Verdict, level: Level, message: &'static str) -> Self {
+        // In tracing, a greater level is a quieter one.
+        let level = if is_expected(node, verdict) { level.max(Level::INFO) } else { level };
+        Self {
+            level,
+            message,
+            check: Some(node.label.name.clone()),
+            failure: verdict.failure.clone(),
+        }
+    }
+
+    pub(in crate::engine) fn log(self) {
+        use tracing::field::display;
+
+        log(move || {
+            let Self { level, message, check, failure } = &self;
+            let check = check.as_deref().map(display);
+            let reason = failure.as_ref().map(|failure| display(OneLine(failure.reason())));
+            let detail = failure.as_ref().and_then(Failure::private_detail);
+            let detail = detail.map(|detail| display(OneLine(detail)));
+            macro_rules! at {
+                ($level:ident) => {
+                    tracing::$level!(target: "healthz", check, reason, detail, "{message}")
+                };
+            }
+            match *level {
+                Level::ERROR => at!(error),
+                Level::WARN => at!(warn),
+                Level::INFO => at!(info),
+                _ => at!(debug),
+            }
+        });
+    }
+}
+
+/// Whether this is what a normal start, a shutdown or maintenance looks like.
+fn is_expected(node: &Node, verdict: &Verdict) -> bool {
+    let is_runtime_gone = node.has_runs
+        && verdict.failure.as_ref().is_some_and(|failure| failure.kind() == Kind::Ended);
+    // An app that drains closes its pools and ends its tasks.
+    let is_winding_down = node.context.lifecycle.is_draining()
+        && (node.label.class != Class::Liveness || verdict.status.is_healthy())
+        && !verdict.wants_restart;
+    verdict.is_pending() || &*node.label.name == SHUTDOWN || is_runtime_gone || is_winding_down
+}

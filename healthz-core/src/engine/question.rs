@@ -1,0 +1,72 @@
+//! What a probe asks, and which checks that means.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::node::Node;
+use super::registry::Registry;
+use crate::probe::Probe;
+use crate::report::Exclusion;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Question {
+    pub(crate) probe: Probe,
+    /// Only this check or group.
+    pub(crate) name: Option<String>,
+    pub(crate) exclude: BTreeSet<Vec<u8>>,
+}
+
+impl Question {
+    /// About every check that `probe` asks.
+    pub(crate) fn probe(probe: Probe) -> Self {
+        Self { probe, name: None, exclude: BTreeSet::new() }
+    }
+
+    /// About one check or group, of any class.
+    pub(crate) fn named(name: String) -> Self {
+        Self { name: Some(name), ..Self::probe(Probe::Ready) }
+    }
+
+    /// Whether it is about one check, which cannot be excluded and counts even if it is optional.
+    pub(super) fn is_single(&self, registry: &Registry) -> bool {
+        self.name.as_deref().is_some_and(|name| registry.has_check(name))
+    }
+
+    /// Its checks in their order, each with why it is left out, if it is.
+    pub(super) fn select<'a>(
+        &'a self,
+        registry: &'a Registry,
+    ) -> impl Iterator<Item = (&'a Arc<Node>, Option<Exclusion>)> {
+        let may_exclude = !self.exclude.is_empty() && !self.is_single(registry);
+        let nodes = registry.named(self.name.as_deref());
+        let nodes = nodes.filter(|node| node.policy.concerns(self.probe));
+        nodes.map(move |node| (node, if may_exclude { self.exclusion(node) } else { None }))
+    }
+
+    /// The names to exclude that match none of its checks, sorted.
+    pub(super) fn unmatched(&self, registry: &Registry) -> Vec<Vec<u8>> {
+        if self.exclude.is_empty() || self.is_single(registry) {
+            return Vec::new();
+        }
+        let mut unmatched = self.exclude.clone();
+        for (node, _) in self.select(registry).filter(|(_, exclusion)| exclusion.is_some()) {
+            for name in node.label.groups.iter().chain([&node.label.name]) {
+                unmatched.remove(name.as_bytes());
+            }
+        }
+        unmatched.into_iter().collect()
+    }
+
+    /// Room for its checks, as far as that is cheap to know.
+    pub(super) fn capacity(&self, registry: &Registry) -> usize {
+        if self.name.is_none() && self.probe == Probe::Ready { registry.len() } else { 0 }
+    }
+
+    fn exclusion(&self, node: &Node) -> Option<Exclusion> {
+        let is_excluded = |name: &&Arc<str>| self.exclude.contains(name.as_bytes());
+        if is_excluded(&&node.label.name) {
+            return Some(Exclusion::ByName);
+        }
+        node.label.groups.iter().find(is_excluded).cloned().map(Exclusion::WithGroup)
+    }
+}

@@ -1,0 +1,121 @@
+//! `Backends` when nobody looks, when all fail at once, and inside each other.
+
+use std::sync::Arc;
+
+use healthz_core::{Alarm, Backends, Check, Failure, Flag, Health, Heartbeat};
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use crate::support::*;
+
+fn of_handle(name: &str, source: impl healthz_core::Source) -> Backends<()> {
+    Backends::builder().backend(name, (), source).build().unwrap()
+}
+
+#[test]
+fn tolerance_counts_from_when_the_quorum_was_lost_even_if_their_runtime_is_stalled() {
+    // `a` goes stale at 10 s and `b` at 100 s.
+    for (all, fails_at) in [(true, 40), (false, 130)] {
+        for (asked_at, status) in
+            [(fails_at - 1, Degraded), (fails_at + 1, Failing), (3600, Failing)]
+        {
+            let (stalled, prober) = (paused_runtime(), paused_runtime());
+            prober.block_on(async {
+                let builder = Backends::builder()
+                    .backend("b", (), Heartbeat::new(secs(100)))
+                    .backend("a", (), Heartbeat::new(secs(10)))
+                    .runtime(stalled.handle().clone());
+                let cloud = if all { builder.require_all() } else { builder }.build().unwrap();
+                let health = health([Check::readiness("cloud", cloud.clone()).tolerate(secs(30))]);
+                sleep(secs(asked_at)).await;
+                assert_eq!(health.report(Ready).await.status(), status, "at {asked_at} s");
+                assert!(!cloud.is_healthy());
+            });
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_hook_hears_of_a_stale_heartbeat_when_it_goes_stale_and_not_when_it_beats() {
+    let (beat, start, heard) =
+        (Heartbeat::new(secs(20)), Instant::now(), Arc::new(Mutex::new(vec![])));
+    let record = heard.clone();
+    let cloud = Backends::builder()
+        .backend("a", (), beat.clone())
+        .on_failure(move |_, _, failure| record.lock().push((failure.to_string(), start.elapsed())))
+        .build()
+        .unwrap();
+    for pause in [15, 3600, 30] {
+        sleep(secs(pause)).await;
+        beat.beat();
+        assert!(cloud.is_healthy());
+    }
+    assert_eq!(*heard.lock(), [("STALE".into(), secs(35)), ("STALE".into(), secs(3635))]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn in_rotation_one_of_many_is_back_within_three_intervals() {
+    let server = Dependency::up();
+    let builder =
+        (0..20).fold(Backends::builder(), |all, n| all.backend(format!("b{n}"), n, server.clone()));
+    let cloud = builder.stop_at_first_success().build().unwrap();
+    cloud.first_verdicts().await;
+    server.fail();
+    sleep(secs(35)).await;
+    assert_eq!(cloud.pick(), None);
+    server.pass();
+    let runs = server.runs();
+    sleep(secs(21)).await;
+    assert!(cloud.pick().is_some() && server.runs() - runs <= 3);
+    sleep(secs(400)).await;
+    assert_eq!(cloud.report().status(), Passing);
+}
+
+#[tokio::test(start_paused = true)]
+async fn probes_wait_for_first_runs_until_their_own_deadline() {
+    for (deadline, expected) in [(secs(5), (Passing, secs(2))), (secs(1), (Failing, secs(1)))] {
+        // Also through backends that are made of others.
+        let cloud = of_handle("region", of_handle("a", Dependency::slow(secs(2))));
+        let health = Health::builder().check(Check::readiness("cloud", cloud)).deadline(deadline);
+        assert_eq!(timed(&health.build().unwrap(), Ready).await, expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn backends_can_be_nested_but_not_in_a_circle() {
+    let alarm = Alarm::new();
+    let inner = of_handle("server", alarm.clone());
+    let middle = of_handle("inner", inner.clone());
+    let outer = of_handle("middle", middle.clone());
+    outer.add("inner", (), inner.clone()).unwrap();
+    for whole in [&inner, &middle, &outer] {
+        let error = inner.add("circle", (), whole.clone()).unwrap_err().to_string();
+        assert!(error.starts_with(r#"backend "circle": its source is these same"#), "{error}");
+    }
+    assert!(outer.is_healthy());
+    alarm.raise();
+    assert!(!outer.is_healthy());
+}
+
+#[tokio::test(start_paused = true)]
+async fn when_thousands_fail_the_reason_names_the_first_and_the_log_has_each_once() {
+    let (log, flags) = (Log::capture(), Vec::from_iter((0..3000).map(|_| Flag::new())));
+    flags.iter().for_each(Flag::pass);
+    let named = flags.iter().enumerate();
+    let cloud = named
+        .fold(Backends::builder(), |all, (n, flag)| all.backend(format!("b{n}"), n, flag.clone()));
+    let cloud = cloud.build().unwrap();
+    let health = health([Check::readiness("cloud", cloud.clone())]);
+    for (n, flag) in flags.iter().enumerate() {
+        assert_eq!(cloud.pick(), Some(n));
+        flag.fail(Failure::new("X"));
+    }
+    let report = health.report(Ready).await;
+    let reason = report.reason();
+    assert!(
+        reason.starts_with("cloud: DOWN b0 (X), b1 (X)") && reason.ends_with("..."),
+        "{reason}"
+    );
+    assert_eq!((report.status(), cloud.pick()), (Failing, None));
+    assert!((3000..3100).contains(&log.lines().len()));
+}

@@ -1,0 +1,81 @@
+//! Numbers that runs report.
+
+use futures_util::FutureExt;
+use healthz_core::adapter::Responder;
+use healthz_core::{Check, Failure, Health, Source, Unit, blocking, measure};
+
+use crate::support::*;
+
+async fn values(health: &Health, name: &str) -> Vec<(&'static str, f64)> {
+    let report = health.report(Ready).await;
+    report.check(name).unwrap().measurements().iter().map(|m| (m.name(), m.value())).collect()
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_check_has_the_values_of_its_own_last_run_however_that_ended() {
+    let measuring = |value: f64, then: Dependency| {
+        move || async move {
+            measure("before", value, Unit::Count);
+            sleep(ms(10)).await;
+            measure("after", value, Unit::Seconds);
+            then.check().await
+        }
+    };
+    let health = health([
+        Check::readiness("passes", measuring(1.0, Dependency::up())),
+        Check::readiness("fails", measuring(2.0, Dependency::down())),
+        Check::readiness("hangs", measuring(3.0, Dependency::slow(NEVER))).timeout(ms(100)),
+        Dependency::slow(ms(10)).db(),
+    ]);
+    measure("outside", 1.0, Unit::Count);
+    for (name, value) in [("passes", 1.0), ("fails", 2.0), ("hangs", 3.0)] {
+        assert_eq!(values(&health, name).await, [("before", value), ("after", value)]);
+    }
+    assert_eq!(values(&health, "db").await, []);
+}
+
+#[tokio::test]
+async fn blocking_code_can_measure() {
+    let source = blocking(|| {
+        measure("files", 7.0, Unit::Count);
+        Err(Failure::new("BACKLOG"))
+    });
+    let health = Health::builder().check(Check::readiness("spool", source)).deadline(NEVER);
+    assert_eq!(values(&health.build().unwrap(), "spool").await, [("files", 7.0)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn their_count_and_names_are_bounded() {
+    let long: &str = "x".repeat(65).leak();
+    let health = health([Check::readiness("c", move || async move {
+        for name in ["", "a b", "<a>", long, "a", "a", "b", "c", "d", "e", "f", "g", "h", "i"] {
+            measure(name, 1.0, Unit::Count);
+        }
+        measure("a", 2.0, Unit::Count);
+        measure("b", f64::NAN, Unit::Count);
+        Ok(())
+    })]);
+    let values = values(&health, "c").await;
+    assert_eq!(values.iter().map(|(name, _)| *name).collect::<String>(), "acdefgh");
+    assert_eq!(values[0], ("a", 2.0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn they_are_no_change_of_state() {
+    let (log, db) = (Log::capture(), Dependency::up());
+    let health = health([Check::readiness("db", move || async move {
+        if db.runs() < 8 {
+            measure("runs", db.runs() as f64, Unit::Count);
+        }
+        db.check().await
+    })]);
+    let (responder, mut watch) = (Responder::new(health.clone()), health.watch(Ready));
+    let first = get(&responder, "/readyz", Some("verbose")).await;
+    watch.next().await;
+    sleep(ms(5500)).await;
+    assert_eq!(values(&health, "db").await, [("runs", 5.0)]);
+    assert_eq!(get(&responder, "/readyz", Some("verbose")).await, first);
+    sleep(secs(5)).await;
+    assert_eq!(values(&health, "db").await, [], "an old value is not kept");
+    assert!(watch.next().now_or_never().is_none() && log.lines().is_empty());
+}

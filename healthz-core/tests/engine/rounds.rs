@@ -1,0 +1,155 @@
+//! What can happen while a probe waits: other probes, and checks that come and go.
+
+use std::sync::{Arc, mpsc};
+use std::thread::{self, ThreadId};
+
+use futures_util::future::join_all;
+use healthz_core::{Alarm, Check, Failure, Health, Source};
+use parking_lot::Mutex;
+
+use crate::support::*;
+
+#[tokio::test(start_paused = true)]
+async fn probes_that_come_together_share_one_evaluation() {
+    let quick = (0..100).map(|n| Check::readiness(format!("c{n}"), Dependency::up()));
+    let health = health(quick.chain([Dependency::slow(NEVER).db().ttl(ms(0))]));
+    let ask = async |n: u64| {
+        sleep(ms(n % 700)).await;
+        health.report(Ready).await
+    };
+    let reports = join_all((0..1000).map(ask)).await;
+    let first = |report: &healthz_core::Report| std::ptr::from_ref(report.check("c0").unwrap());
+    assert!(reports.iter().all(|report| first(report) == first(&reports[0])));
+    assert_eq!(reports[0].reason(), "db: PENDING");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_probe_does_not_join_others_if_a_check_has_fallen_due_or_was_added() {
+    for adds in [false, true] {
+        let db = Dependency::up();
+        let health = health([Check::readiness("slow", Dependency::slow(ms(500)))]);
+        if !adds {
+            health.add(db.db().ttl(ms(100))).unwrap();
+        }
+        let later = async {
+            sleep(ms(200)).await;
+            db.fail();
+            if adds {
+                db.take(ms(700));
+                health.add(db.db()).unwrap();
+            }
+            health.report(Ready).await.reason()
+        };
+        assert_eq!(tokio::join!(health.report(Ready), later).1, "db: DOWN");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_probe_that_is_no_longer_polled_holds_up_no_other() {
+    let health = health([Dependency::slow(NEVER).db()]);
+    let mut stuck = std::pin::pin!(health.report(Ready));
+    assert!(tokio::time::timeout(ms(100), &mut stuck).await.is_err());
+    assert_eq!(timed(&health, Ready).await, (Failing, ms(700)));
+    // Nor is it given that old answer when it comes back.
+    sleep(secs(10)).await;
+    assert_eq!(stuck.await.reason(), "db: TIMEOUT");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_check_that_is_added_during_the_wait_is_run_within_the_same_deadline() {
+    for (latency, expected) in [(ms(300), (Passing, ms(400))), (NEVER, (Failing, ms(800)))] {
+        let health = health([Dependency::slow(NEVER).db()]);
+        let swap = async {
+            sleep(ms(100)).await;
+            health.add(Check::readiness("new", Dependency::slow(latency))).unwrap();
+            health.remove("db");
+        };
+        assert_eq!(tokio::join!(timed(&health, Ready), swap).0, expected);
+    }
+}
+
+#[test]
+fn two_checks_that_never_pass_together_never_pass_a_probe() {
+    let (first, last) = (Alarm::new(), Alarm::new());
+    first.raise();
+    let quiet = (0..20).map(|n| Check::readiness(format!("c{n}"), Alarm::new()));
+    let health = health(
+        [Check::readiness("first", first.clone())]
+            .into_iter()
+            .chain(quiet)
+            .chain([Check::readiness("last", last.clone())]),
+    );
+    thread::scope(|scope| {
+        let flipper = scope.spawn(|| {
+            for _ in 0..3000 {
+                last.raise();
+                first.clear();
+                first.raise();
+                last.clear();
+            }
+        });
+        let runtime = paused_runtime();
+        while !flipper.is_finished() {
+            assert!(!runtime.block_on(health.report(Ready)).is_healthy());
+        }
+    });
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_verdict_that_is_awaited_fails_when_its_check_is_removed() {
+    let db = Dependency::up();
+    let check = db.db();
+    let (verdict, health) = (check.verdict(), health([check]));
+    assert!(verdict.check().await.is_ok());
+    db.take(NEVER);
+    sleep(secs(3600)).await;
+    let remove = async {
+        sleep(ms(100)).await;
+        health.remove("db")
+    };
+    assert_eq!(tokio::join!(verdict.check(), remove).0.unwrap_err().reason(), "ERROR");
+}
+
+/// Its destructor says where it ran, and then panics.
+struct Hostile(Dependency, Mutex<mpsc::Sender<ThreadId>>);
+
+impl Source for Hostile {
+    async fn check(&self) -> Result<(), Failure> {
+        self.0.check().await
+    }
+}
+
+impl Drop for Hostile {
+    fn drop(&mut self) {
+        self.1.lock().send(thread::current().id()).unwrap();
+        std::panic::resume_unwind(Box::new(()));
+    }
+}
+
+#[test]
+fn no_probe_runs_the_destructor_of_a_source() {
+    // Removed in the middle of its run, or after it while the probe waits for another.
+    for latency in [NEVER, ms(0)] {
+        let ((sender, dropped_on), db) = (mpsc::channel(), Dependency::slow(latency));
+        let (gate, runtime) = (Arc::new(tokio::sync::Notify::new()), paused_runtime());
+        let opened = gate.clone();
+        let other = move || async move {
+            opened.notified().await;
+            Ok(())
+        };
+        let health = Health::builder()
+            .check(Check::readiness("db", Hostile(db.clone(), Mutex::new(sender))))
+            .check(Check::readiness("other", other))
+            .runtime(runtime.handle().clone())
+            .build()
+            .unwrap();
+        let remove = async {
+            sleep(ms(100)).await;
+            assert!(thread::scope(|scope| scope.spawn(|| health.remove("db")).join().unwrap()));
+            gate.notify_one();
+        };
+        let (answer, ()) = runtime.block_on(async { tokio::join!(timed(&health, Ready), remove) });
+        assert_eq!(answer, (Passing, ms(100)));
+        assert_ne!(dropped_on.recv_timeout(secs(30)).unwrap(), thread::current().id());
+    }
+}
