@@ -5,8 +5,9 @@
 //! ```
 //! use healthz::{Check, Health};
 //!
-//! let payments = healthz::http::get("http://payments.internal/livez");
-//! assert!(Health::builder().check(Check::readiness("payments", payments)).build().is_ok());
+//! let search = healthz::http::get("http://search.internal/status");
+//! let check = Check::readiness("search", search).optional();
+//! assert!(Health::builder().check(check).build().is_ok());
 //! ```
 
 use std::fmt;

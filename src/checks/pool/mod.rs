@@ -55,11 +55,16 @@
 //! ```
 
 mod ping;
+mod queue;
 
-#[cfg(any(feature = "sqlx", feature = "sqlx-08"))]
-pub(super) use self::ping::STEP_LIMIT;
+use std::time::Duration;
+
 pub use self::ping::{Ping, ping};
 use crate::{Failure, Unit, measure};
+
+/// How long a step may take once the server is known to answer. It is under the default timeout of
+/// a check, so that the failure can say which step it was.
+pub(super) const STEP_LIMIT: Duration = Duration::from_secs(3);
 
 /// What [`ping`] needs from a pool. Give errors a reason with
 /// [`classify`](crate::reason::classify).
@@ -73,7 +78,8 @@ pub trait Pool: Send + Sync + 'static {
     /// How many connections the pool has at this moment.
     fn usage(&self) -> Usage;
 
-    /// Waits for a connection, in the same queue as the app.
+    /// Waits for a connection, in the same queue as the app. While the pool is busy, several of
+    /// these calls can wait at the same time.
     ///
     /// A failure with the reason `TIMEOUT` or `ERROR` may only mean that the pool is busy, so the
     /// check looks further. Any other failure is the result of the check.

@@ -7,20 +7,15 @@ use std::time::Duration;
 
 use futures_util::future::{Either, select};
 use parking_lot::Mutex;
-use tokio::task::JoinHandle;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::sleep;
 
 use super::Pool;
-use crate::reason::{ERROR, EXHAUSTED, FORBIDDEN, TIMEOUT, UNAUTHORIZED};
+use super::queue::{Queue, Waiter, may_be_busy};
+use crate::reason::{EXHAUSTED, FORBIDDEN, UNAUTHORIZED};
 use crate::{ConfigError, Failure, Source};
 
 /// Short enough that the connection outside the pool can still answer within a probe's deadline.
 const PATIENCE: Duration = Duration::from_millis(250);
-/// How long a step may take once the server is known to answer. It is under the default timeout of
-/// a check, so that the failure can say which step it was.
-pub(in crate::checks) const STEP_LIMIT: Duration = Duration::from_secs(3);
-/// For a pool that says no at once, instead of queueing.
-const RETRY_PAUSE: Duration = Duration::from_millis(20);
 const DEFAULT_LEAK_LIMIT: Duration = Duration::from_secs(60);
 
 /// A source that sends a request on a connection from `pool`.
@@ -35,14 +30,14 @@ const DEFAULT_LEAK_LIMIT: Duration = Duration::from_secs(60);
 /// | answers | has room, but gives nothing for 3 s more | `TIMEOUT` |
 /// | refuses one more login | has room, but gives nothing for 3 s more | That refusal |
 ///
-/// While it says `BUSY`, the source keeps one place in the pool's queue, also between runs. If the
-/// pool does not serve that place for a minute, the connections count as leaked, and the source
-/// fails as `EXHAUSTED`.
+/// While it says `BUSY`, the source goes on waiting in the pool's queue, also between runs. If the
+/// pool gives it no connection for a minute, the connections count as leaked, and the source fails
+/// as `EXHAUSTED`. A pool that is slow but serves its queue stays `BUSY`.
 ///
 /// A pass does not prove that the pool's other connections work, or that a new one can be opened.
 pub fn ping<P: Pool>(pool: P) -> Ping<P> {
     Ping {
-        pool: Arc::new(Observed { pool, last: Mutex::new(Ok(())) }),
+        queue: Arc::new(Queue::new(pool)),
         waiter: Arc::default(),
         leak_limit: DEFAULT_LEAK_LIMIT,
     }
@@ -51,7 +46,7 @@ pub fn ping<P: Pool>(pool: P) -> Ping<P> {
 /// The source that [`ping`] gives.
 #[must_use = "a source does nothing until it is given to a `Check`"]
 pub struct Ping<P> {
-    pool: Arc<Observed<P>>,
+    queue: Arc<Queue<P>>,
     waiter: Arc<Mutex<Option<Waiter>>>,
     leak_limit: Duration,
 }
@@ -68,9 +63,9 @@ impl<P: Pool> Ping<P> {
     async fn race(&self) -> Result<Either<P::Connection, Result<(), Failure>>, Failure> {
         let outside = pin!(async {
             sleep(PATIENCE).await;
-            self.pool.pool.ping_outside().await
+            self.queue.pool.ping_outside().await
         });
-        Ok(match select(pin!(self.pool.acquire()), outside).await {
+        Ok(match select(pin!(self.queue.acquire()), outside).await {
             Either::Left((Err(failure), outside)) if may_be_busy(&failure) => {
                 Either::Right(outside.await)
             }
@@ -81,40 +76,34 @@ impl<P: Pool> Ping<P> {
 
     async fn served(&self, connection: P::Connection) -> Result<(), Failure> {
         *self.waiter.lock() = None;
-        self.pool.ping(connection).await
+        self.queue.ping(connection).await
     }
 
-    /// How long the pool has kept us waiting. This takes a place in its queue if we have none.
+    /// How long the pool has kept us waiting. This joins its queue if we are not in it.
     fn keep_waiting(&self) -> Duration {
         let mut waiter = self.waiter.lock();
-        waiter.take_if(|waiter| waiter.task.is_finished());
-        let start =
-            || Waiter { since: Instant::now(), task: tokio::spawn(self.pool.clone().wait()) };
-        waiter.get_or_insert_with(start).since.elapsed()
+        waiter.take_if(|waiter| waiter.has_left());
+        waiter.get_or_insert_with(|| Waiter::join(self.queue.clone())).waited()
     }
 }
 
 impl<P: Pool> Source for Ping<P> {
     async fn check(&self) -> Result<(), Failure> {
-        self.pool.pool.usage().measure();
+        self.queue.pool.usage().measure();
         let outside = match self.race().await? {
             Either::Left(connection) => return self.served(connection).await,
             Either::Right(Err(failure)) if !is_refused_login(&failure) => return Err(failure),
             Either::Right(outside) => outside,
         };
-        if !self.pool.is_at_maximum() {
-            let failure = match timeout(STEP_LIMIT, self.pool.acquire()).await {
-                Ok(Ok(connection)) => return self.served(connection).await,
-                Ok(Err(failure)) => failure,
-                Err(_) => Failure::new(TIMEOUT)
-                    .detail("the server answers and the pool has room, but it gives no connection"),
-            };
-            if !self.pool.is_at_maximum() {
-                return outside.and(Err(failure));
+        if !self.queue.is_at_maximum() {
+            match self.queue.insist().await {
+                Ok(connection) => return self.served(connection).await,
+                Err(failure) if !self.queue.is_at_maximum() => return outside.and(Err(failure)),
+                Err(_) => {}
             }
         }
 
-        let (waited, max) = (self.keep_waiting(), self.pool.pool.usage().max);
+        let (waited, max) = (self.keep_waiting(), self.queue.pool.usage().max);
         if waited >= self.leak_limit {
             return Err(Failure::new(EXHAUSTED).detail(format_args!(
                 "all {max} connections have been in use for over {:?}; they may have leaked",
@@ -122,7 +111,7 @@ impl<P: Pool> Source for Ping<P> {
             )));
         }
         // A refused login says nothing about the connections that the pool already has.
-        outside.or_else(|_| self.pool.last.lock().clone())?;
+        outside.or_else(|_| self.queue.last_answer())?;
         Err(Failure::warning("BUSY").detail(format_args!("all {max} connections are in use")))
     }
 
@@ -136,7 +125,7 @@ impl<P: Pool> Source for Ping<P> {
 
 impl<P> Clone for Ping<P> {
     fn clone(&self) -> Self {
-        Self { pool: self.pool.clone(), waiter: self.waiter.clone(), ..*self }
+        Self { queue: self.queue.clone(), waiter: self.waiter.clone(), ..*self }
     }
 }
 
@@ -144,61 +133,6 @@ impl<P> fmt::Debug for Ping<P> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Ping").field("leak_limit", &self.leak_limit).finish_non_exhaustive()
     }
-}
-
-/// A pool, and the last clear answer that came through it.
-struct Observed<P> {
-    pool: P,
-    last: Mutex<Result<(), Failure>>,
-}
-
-impl<P: Pool> Observed<P> {
-    fn is_at_maximum(&self) -> bool {
-        self.pool.usage().is_at_maximum()
-    }
-
-    async fn acquire(&self) -> Result<P::Connection, Failure> {
-        self.pool.acquire().await.inspect_err(|failure| {
-            if !may_be_busy(failure) {
-                *self.last.lock() = Err(failure.clone());
-            }
-        })
-    }
-
-    async fn ping(&self, connection: P::Connection) -> Result<(), Failure> {
-        let result = self.pool.ping(connection).await;
-        self.last.lock().clone_from(&result);
-        result
-    }
-
-    /// Stays in the queue until the pool serves it or has room. A run is too short for that: under
-    /// load it would leave the queue before its turn, every time, and see a leak.
-    async fn wait(self: Arc<Self>) {
-        while self.is_at_maximum() {
-            if let Ok(connection) = self.acquire().await {
-                let _ = timeout(STEP_LIMIT, self.ping(connection)).await;
-                return;
-            }
-            sleep(RETRY_PAUSE).await;
-        }
-    }
-}
-
-/// The task that keeps our place in the queue. It ends with the source.
-struct Waiter {
-    since: Instant,
-    task: JoinHandle<()>,
-}
-
-impl Drop for Waiter {
-    fn drop(&mut self) {
-        self.task.abort();
-    }
-}
-
-/// Whether this could be the pool's own timeout.
-fn may_be_busy(failure: &Failure) -> bool {
-    matches!(failure.reason(), TIMEOUT | ERROR)
 }
 
 /// Whether the server is up, and only takes no new connection from us.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tokio::sync::Mutex;
+use tokio::sync::Semaphore;
 
 use super::driver::pool::PoolConnection;
 use super::driver::{ConnectOptions, Connection, Database, Error, Executor, Pool};
@@ -10,6 +10,9 @@ use crate::Failure;
 use crate::checks::pool::{self, Ping, STEP_LIMIT, Usage};
 use crate::checks::reason::{DISCONNECTED, READ_ONLY, TIMEOUT, classify};
 use crate::checks::sql::Dialect;
+
+/// More than the places that the check keeps in a busy pool's queue.
+const MOST_TASKS: usize = 128;
 
 /// A source that runs `SELECT 1` on a connection from `pool`. For SQLite it reads the file.
 ///
@@ -24,6 +27,8 @@ use crate::checks::sql::Dialect;
 /// - That the app's tables exist, or that it may read them.
 /// - That a new connection can be opened: a changed password shows only when the pool needs one.
 /// - That a SQLite file still has its name, or that all of its pages are intact.
+///
+/// A SQLite file that stays locked fails the check, even if the app itself holds the lock.
 ///
 /// sqlx counts the connections that it is still trying to open. So if a full PostgreSQL server
 /// gives the pool none at all while the app keeps asking, that reads as `BUSY` for the first minute.
@@ -60,8 +65,8 @@ struct Sql<DB: Database> {
     pool: Pool<DB>,
     need: Need,
     dialect: Dialect,
-    /// Held by the task in `acquire_to_the_end`, so that there is only one.
-    acquiring: Arc<Mutex<()>>,
+    /// Bounds the tasks of `acquire_to_the_end`.
+    tasks: Arc<Semaphore>,
 }
 
 impl<DB: Database> Sql<DB>
@@ -73,7 +78,7 @@ where
             "Any" => Dialect::named(pool.connect_options().to_url_lossy().scheme()),
             name => Dialect::named(name),
         };
-        Self { pool, need, dialect, acquiring: Arc::default() }
+        Self { pool, need, dialect, tasks: Arc::new(Semaphore::new(MOST_TASKS)) }
     }
 
     async fn query(&self, connection: &mut DB::Connection) -> Result<(), Failure> {
@@ -94,12 +99,19 @@ where
     /// sqlx closes the connection that it was testing if `acquire` is dropped. A SQLite database in
     /// memory is erased with its last connection, so this goes on in a task.
     async fn acquire_to_the_end(&self) -> Result<PoolConnection<DB>, Failure> {
-        let (turn, acquire) = (self.acquiring.clone().lock_owned().await, self.pool.acquire());
+        let (room, acquire) = (self.tasks.clone().acquire_owned().await?, self.pool.acquire());
         let task = tokio::spawn(async move {
-            let _turn = turn;
+            let _room = room;
             acquire.await
         });
         task.await?.map_err(|error| self.failure(error))
+    }
+
+    /// A pool hides most errors behind its retries. A bare connection shows them.
+    async fn can_connect(&self) -> Result<(), Failure> {
+        let connection = self.pool.connect_options().connect().await;
+        let _ = connection.map_err(|error| self.failure(error))?.close().await;
+        Ok(())
     }
 
     /// A connection outside the pool that has been through the pool's `after_connect`. Only a copy
@@ -158,16 +170,16 @@ where
     }
 
     async fn ping_outside(&self) -> Result<(), Failure> {
-        // A pool hides most errors behind retries, so a bare connection comes first.
-        let bare = self.pool.connect_options().connect().await;
-        let _ = bare.map_err(|error| self.failure(error))?.close().await;
-
-        let mut connection = self.connect_like_the_pool().await.map_err(|error| match error {
-            Error::PoolTimedOut => Failure::new(TIMEOUT).detail(
-                "the server answers, but the pool's `after_connect` fails or hangs; see sqlx's log",
-            ),
-            error => self.failure(error),
-        })?;
+        self.can_connect().await?;
+        let mut connection = match self.connect_like_the_pool().await {
+            Err(Error::PoolTimedOut) => {
+                // Someone else may have taken the server's last connection in between.
+                self.can_connect().await?;
+                return Err(Failure::new(TIMEOUT)
+                    .detail("the server answers, but the pool's `after_connect` fails or hangs"));
+            }
+            connection => connection.map_err(|error| self.failure(error))?,
+        };
         let result = self.query(&mut connection).await;
         let _ = connection.close().await;
         result
