@@ -1,6 +1,7 @@
 //! The HTTP check, against a local server.
 
 use std::convert::Infallible;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use axum::Router;
 use axum::body::Body;
@@ -11,7 +12,9 @@ use axum::routing::get;
 use futures_util::{StreamExt, stream};
 use healthz::http::Get;
 use healthz::{Check, Probe, Source};
+use tokio::net::TcpListener;
 
+use crate::support::process::passed_in_own_process;
 use crate::support::{config_error, failing, free_address, health, ms, reason, serve};
 
 fn direct(url: String) -> Get {
@@ -43,6 +46,7 @@ async fn fixture() -> impl Fn(&str) -> Get {
                     }
                 }),
             )
+            .route("/maintenance", get(async || "<h1>Back soon</h1>"))
             .route("/endless", endless(""))
             .route("/endlessly-false", endless(r#"{"health": "false","reason":""#))
             .route("/silent", get(std::future::pending::<()>))
@@ -70,7 +74,11 @@ async fn each_answer_has_its_reason() {
         (get("/livez"), ""),
         (get("/readyz"), "UNHEALTHY"),
         (get("/false"), "UNHEALTHY"),
+        (get("/maintenance").expect_body("Back"), ""),
+        (get("/maintenance").expect_body("Welcome"), "UNEXPECTED_BODY"),
+        (get("/status/500").expect_body("Welcome"), "HTTP_500"),
         (get("/endless"), ""),
+        (get("/endless").expect_body("y"), "UNEXPECTED_BODY"),
         (get("/endlessly-false"), "UNHEALTHY"),
         (get("/silent").client(|client| client.no_proxy().timeout(ms(50))), "TIMEOUT"),
         (direct(format!("http://{}", free_address())), "REFUSED"),
@@ -97,4 +105,57 @@ async fn a_secret_in_the_url_is_never_repeated() {
         assert!(error.contains(cause) && !error.contains("hunter2"), "{error}");
     }
     assert!(config_error(healthz::http::get("http://db").expect_status([20])).contains("[20]"));
+    assert!(config_error(healthz::http::get("http://db").expect_body("")).contains("not empty"));
+}
+
+#[tokio::test]
+async fn a_server_that_keeps_its_connections_but_closes_its_listener_fails() {
+    let address = free_address();
+    let listener = TcpListener::bind(address).await.unwrap();
+    // Each connection has a task of its own, which outlives this one.
+    let app = Router::new().route("/", get(async || "ok"));
+    let accepting = tokio::spawn(axum::serve(listener, app).into_future());
+    let source = healthz::http::get(format!("http://{address}"))
+        .client(|client| client.pool_max_idle_per_host(8));
+    assert_eq!(reason(&source).await, "");
+    accepting.abort();
+    accepting.await.unwrap_err();
+    assert_eq!(reason(&source).await, "REFUSED");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_proxy_of_the_environment_answers_for_other_hosts_but_never_for_loopback() {
+    let proxy = serve(Router::new().fallback(async || "the proxy")).await;
+    let setup = format!(
+        "unset NO_PROXY no_proxy; export HTTP_PROXY=http://{proxy} http_proxy=http://{proxy}"
+    );
+    if passed_in_own_process(&setup).await {
+        return;
+    }
+    let through_proxy = healthz::http::get("http://no..name").expect_body("the proxy");
+    assert_eq!(reason(&through_proxy).await, "");
+    let port = free_address().port();
+    for host in ["127.0.0.1", "LOCALHOST", "[::ffff:127.0.0.1]"] {
+        assert_ne!(
+            reason(&healthz::http::get(format!("http://{host}:{port}"))).await,
+            "",
+            "{host}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_client_that_could_not_be_built_is_tried_again() {
+    let is_first = AtomicBool::new(true);
+    let source = fixture().await("/status/200").client(move |client| {
+        client.user_agent(if is_first.swap(false, SeqCst) { "not\na header" } else { "healthz" })
+    });
+    assert_eq!([reason(&source).await, reason(&source).await], ["ERROR", ""]);
+}
+
+/// The crate in `tests/https` has the cases with TLS.
+#[tokio::test]
+async fn https_without_tls_names_the_feature() {
+    let failure = direct(format!("https://{}", free_address())).check().await.unwrap_err();
+    assert!(failure.private_detail().unwrap().contains("--features rustls"), "{failure:?}");
 }

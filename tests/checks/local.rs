@@ -3,9 +3,12 @@
 use std::fs;
 use std::net::TcpListener;
 use std::path::Path;
+use std::process::Command;
 
 use healthz::{disk, dns, memory, tcp};
 
+use crate::measured;
+use crate::support::process::run;
 use crate::support::{config_error, free_address, reason};
 
 /// Not a legal name, so the resolver refuses it without asking a name server.
@@ -37,9 +40,55 @@ async fn disk_space_has_a_warning_level_and_a_minimum() {
     let space = |minimum| disk::free_space(directory.path(), minimum);
     assert_eq!(reason(&space(1).warn_below(2)).await, "");
     assert_eq!(reason(&space(1).warn_below(u64::MAX)).await, "~LOW_SPACE");
+    assert_eq!(reason(&space(1).writable()).await, "");
+    assert_eq!(fs::read_dir(&directory).unwrap().count(), 0);
+    let file = tempfile::NamedTempFile::new().unwrap();
+    assert_eq!(reason(&disk::free_space(file.path(), 1).writable()).await, "");
     assert_eq!(reason(&space(u64::MAX)).await, "NOSPACE");
     assert_eq!(reason(&disk::free_space(directory.path().join("gone"), 1)).await, "NOT_FOUND");
     assert!(config_error(space(2).warn_below(1)).contains("never warn"));
+}
+
+#[tokio::test]
+#[ignore = "needs user namespaces, to mount a small file system"]
+async fn a_disk_is_full_without_inodes_or_blocks_and_read_only_fails_only_on_request() {
+    const VOLUME: &str = "HEALTHZ_TEST_VOLUME";
+    let Some(volume) = std::env::var_os(VOLUME) else {
+        // The test runs again, with mounts of its own.
+        let (directory, thread) = (tempfile::tempdir().unwrap(), std::thread::current());
+        let mut again = Command::new("unshare");
+        again.arg("-rm").arg(std::env::current_exe().unwrap()).env(VOLUME, directory.path());
+        let (passed, output) =
+            run(again.args(["--ignored", "--exact", thread.name().unwrap()])).await;
+        return assert!(passed && output.contains("1 passed"), "{output}");
+    };
+    let volume = Path::new(&volume);
+    let mount = async |options: &str| {
+        let mut mount = Command::new("mount");
+        let (passed, output) =
+            run(mount.args(["-t", "tmpfs", "-o", options, "none"]).arg(volume)).await;
+        assert!(passed, "{output}");
+    };
+    let space = || disk::free_space(volume, 0);
+    let both = async || [reason(&space()).await, reason(&space().writable()).await];
+    let values = |inodes| vec![("available", 1048576.0), ("free_inodes", inodes)];
+
+    // Its root takes one inode.
+    mount("size=1m,nr_inodes=2").await;
+    assert_eq!(both().await, ["", ""]);
+    assert_eq!(measured(space()).await, (String::new(), values(1.0)));
+    fs::write(volume.join("last"), "").unwrap();
+    assert_eq!(measured(space()).await, ("it: NOSPACE".into(), values(0.0)));
+    fs::remove_file(volume.join("last")).unwrap();
+    assert_eq!(both().await, ["", ""]);
+
+    // Only the write finds this, since no minimum is set.
+    mount("size=1m").await;
+    fs::write(volume.join("large"), vec![1; 1 << 20]).unwrap();
+    assert_eq!(both().await, ["NOSPACE", "NOSPACE"]);
+
+    mount("size=1m,nr_inodes=1,ro").await;
+    assert_eq!(both().await, ["", "READ_ONLY"]);
 }
 
 fn write(directory: &Path, files: [&str; 3], texts: [&str; 3]) {
@@ -69,11 +118,31 @@ async fn memory_is_the_working_set_against_the_tightest_limit() {
             write(&container, files, [used, limit, stat]);
             assert_eq!(reason(&source).await, expected, "{used} of {limit}");
         }
+        write(pod.path(), files, ["1500", unlimited, stat]);
+        assert_eq!(measured(source.clone()).await, (String::new(), vec![("used", 900.0)]));
         write(pod.path(), files, ["2000", "2000", stat]);
-        assert_eq!(reason(&source).await, "EXHAUSTED");
+        let values = vec![("used", 1900.0), ("limit", 2000.0), ("usage", 95.0)];
+        assert_eq!(measured(source).await, ("it: EXHAUSTED".into(), values));
+
+        fs::create_dir(pod.path().join("empty")).unwrap();
+        for name in ["missing", "empty"] {
+            let below_a_real_one = memory::usage_below(100).cgroup(pod.path().join(name));
+            assert_eq!(reason(&below_a_real_one).await, "NO_CGROUP");
+        }
     }
     assert!(config_error(memory::usage_below(101)).contains("not 101"));
     assert!(config_error(memory::usage_below(80).warn_above(90)).contains("not 90"));
+}
+
+#[tokio::test]
+async fn memory_with_v1_knows_the_limit_of_a_parent_that_it_cannot_see() {
+    let container = tempfile::tempdir().unwrap();
+    let files = ["memory.usage_in_bytes", "memory.limit_in_bytes", "memory.stat"];
+    for (used, expected) in [("990", "EXHAUSTED"), ("490", "")] {
+        let texts = [used, "9223372036854771712", "hierarchical_memory_limit 1000"];
+        write(container.path(), files, texts);
+        assert_eq!(reason(&memory::usage_below(50).cgroup(container.path())).await, expected);
+    }
 }
 
 #[tokio::test]

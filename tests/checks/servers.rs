@@ -1,4 +1,4 @@
-//! Real PostgreSQL, MariaDB and Redis servers on loopback, for one test.
+//! Real PostgreSQL, PgBouncer, MariaDB and Redis servers on loopback, for one test.
 
 use std::net::{SocketAddr, TcpStream};
 use std::os::unix::process::CommandExt;
@@ -23,16 +23,47 @@ pub(crate) struct Server {
 impl Server {
     /// The superuser is `postgres`, with the password `hunter2`.
     pub(crate) async fn postgres() -> Self {
-        let mut server = Self::new("postgres", "INT");
+        let server = Self::new("postgres", "INT");
         std::fs::write(server.directory.path().join("password"), "hunter2").unwrap();
         server
             .prepare("initdb", "-D data -U postgres -A password --pwfile=password --no-sync")
             .await;
+        server.serving_its_data()
+    }
+
+    /// A streaming standby of a PostgreSQL server that is running.
+    pub(crate) async fn standby_of(primary: &Self) -> Self {
+        let server = Self::new("postgres", "INT");
+        let url = format!("postgres://postgres:hunter2@{}", primary.address);
+        server.prepare("pg_basebackup", &format!("-d {url} -D data -R -c fast --no-sync")).await;
+        server.serving_its_data()
+    }
+
+    fn serving_its_data(mut self) -> Self {
         let options = format!(
             "-D data -h 127.0.0.1 -p {} -c unix_socket_directories= -c fsync=off",
+            self.address.port()
+        );
+        self.command.args(options.split(' '));
+        self
+    }
+
+    /// In transaction mode, with one connection to the database `postgres` of `behind`.
+    pub(crate) fn pgbouncer(behind: &Self) -> Self {
+        let mut server = Self::new("pgbouncer", "QUIT");
+        let config = format!(
+            "[databases]\npostgres = host=127.0.0.1 port={}\n\
+             [pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {}\nunix_socket_dir =\n\
+             auth_type = plain\nauth_file = users\npool_mode = transaction\n\
+             default_pool_size = 1\nserver_login_retry = 1\nquery_wait_timeout = 2\n\
+             ignore_startup_parameters = extra_float_digits\n",
+            behind.address.port(),
             server.address.port()
         );
-        server.command.args(options.split(' '));
+        for (name, text) in [("config", &*config), ("users", "\"postgres\" \"hunter2\"\n")] {
+            std::fs::write(server.directory.path().join(name), text).unwrap();
+        }
+        server.command.arg("config");
         server
     }
 

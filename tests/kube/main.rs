@@ -4,5 +4,6 @@ mod cluster;
 mod conformance;
 mod leases;
 mod mock;
+mod retries;
 #[path = "../support/mod.rs"]
 mod support;

@@ -3,11 +3,13 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use http::{Request, Response};
-use kube::Client;
+use http::{Method, Request, Response, StatusCode, Uri};
 use kube::client::Body;
+use kube::{Client, Config};
 use parking_lot::{Mutex, MutexGuard};
 use serde_json::{Value, json};
+
+use crate::support::serve;
 
 /// In a script, a request that does not reach the server.
 pub(crate) const CUT: u16 = 0;
@@ -21,6 +23,7 @@ pub(crate) struct Mock(Arc<Mutex<State>>);
 pub(crate) struct State {
     pub(crate) lease: Option<Value>,
     pub(crate) has_node: bool,
+    pub(crate) throttles_nodes: bool,
     /// The statuses of the next requests.
     pub(crate) script: VecDeque<u16>,
     pub(crate) last_path: String,
@@ -47,6 +50,20 @@ impl Mock {
             }
         });
         Client::new(service, "default")
+    }
+
+    /// A client as an app makes it, which reaches this over loopback.
+    pub(crate) async fn real_client(&self, configure: impl FnOnce(&mut Config)) -> Client {
+        let mock = self.clone();
+        let app =
+            axum::Router::new().fallback(async move |method: Method, uri: Uri, body: String| {
+                let body = serde_json::from_str(&body).unwrap_or_default();
+                let (status, body) = mock.state().answer(method.as_str(), uri.path(), body);
+                (StatusCode::from_u16(status).unwrap(), body.to_string())
+            });
+        let mut config = Config::new(format!("http://{}", serve(app).await).parse().unwrap());
+        configure(&mut config);
+        config.try_into().unwrap()
     }
 
     pub(crate) fn state(&self) -> MutexGuard<'_, State> {
@@ -79,6 +96,7 @@ impl State {
         let version = |lease: &Value| lease["metadata"]["resourceVersion"].clone();
         match (self.script.pop_front().unwrap_or(SERVE), method, &self.lease) {
             (SERVE, _, _) if path == "/readyz" => (200, json!("ok")),
+            (SERVE, "NODE", _) if self.throttles_nodes => refusal(429),
             (SERVE, "NODE", _) if self.has_node => {
                 (200, json!({ "metadata": { "name": "node-1", "uid": "u-1" } }))
             }

@@ -1,0 +1,246 @@
+//! The general pool source, on a pool in memory.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use healthz::pool::{Pool, Usage, ping};
+use healthz::{Check, Failure, Probe};
+use parking_lot::{Mutex, MutexGuard};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::measured;
+use crate::support::{config_error, health, ms, reason, secs};
+
+/// Two connections behind a fair queue.
+#[derive(Clone)]
+struct Model {
+    queue: Arc<Semaphore>,
+    state: Arc<Mutex<State>>,
+}
+
+struct State {
+    open: usize,
+    acquire_timeout: Duration,
+    /// The reasons that the server gives; empty for a pass.
+    to_the_pool: &'static str,
+    to_a_query: &'static str,
+    to_a_newcomer: &'static str,
+    newcomers: usize,
+}
+
+impl Model {
+    fn new() -> Self {
+        let state = State {
+            open: 2,
+            acquire_timeout: secs(30),
+            to_the_pool: "",
+            to_a_query: "",
+            to_a_newcomer: "",
+            newcomers: 0,
+        };
+        Self { queue: Arc::new(Semaphore::new(2)), state: Arc::new(Mutex::new(state)) }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock()
+    }
+
+    fn hold_all(&self) -> OwnedSemaphorePermit {
+        self.queue.clone().try_acquire_many_owned(2).unwrap()
+    }
+
+    /// Users who each keep a connection for a second, and queue again at once.
+    async fn overload(&self, users: usize) -> JoinSet<()> {
+        let user = |queue: Arc<Semaphore>| async move {
+            while let Ok(_connection) = queue.acquire().await {
+                sleep(secs(1)).await;
+            }
+        };
+        let users = std::iter::repeat_n(self.queue.clone(), users).map(user).collect();
+        sleep(ms(1)).await;
+        users
+    }
+}
+
+fn answer(reason: &'static str) -> Result<(), Failure> {
+    if reason.is_empty() { Ok(()) } else { Err(Failure::new(reason)) }
+}
+
+impl Pool for Model {
+    type Connection = OwnedSemaphorePermit;
+
+    fn usage(&self) -> Usage {
+        Usage::new(self.state().open, 2).idle(self.queue.available_permits())
+    }
+
+    async fn acquire(&self) -> Result<Self::Connection, Failure> {
+        let limit = self.state().acquire_timeout;
+        let connection = timeout(limit, self.queue.clone().acquire_owned()).await??;
+        answer(self.state().to_the_pool).map(|()| connection)
+    }
+
+    async fn ping(&self, _: Self::Connection) -> Result<(), Failure> {
+        answer(self.state().to_a_query)
+    }
+
+    async fn ping_outside(&self) -> Result<(), Failure> {
+        self.state().newcomers += 1;
+        answer(self.state().to_a_newcomer)
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pool_that_answers_decides_alone() {
+    for (to_the_pool, to_a_query, expected) in
+        [("", "", ""), ("", "READ_ONLY", "READ_ONLY"), ("UNAUTHORIZED", "", "UNAUTHORIZED")]
+    {
+        let model = Model::new();
+        model.state().to_the_pool = to_the_pool;
+        model.state().to_a_query = to_a_query;
+        assert_eq!(reason(&ping(model.clone())).await, expected);
+        assert_eq!(model.state().newcomers, 0);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_silent_pool_is_busy_only_at_its_maximum_and_with_its_server_up() {
+    for (open, to_a_newcomer, expected, took) in [
+        (2, "", "~BUSY", 250),
+        (2, "EXHAUSTED", "~BUSY", 250),
+        (2, "UNAUTHORIZED", "~BUSY", 250),
+        (2, "REFUSED", "REFUSED", 250),
+        (2, "READ_ONLY", "READ_ONLY", 250),
+        (1, "REFUSED", "REFUSED", 250),
+        (1, "", "TIMEOUT", 3250),
+        (0, "EXHAUSTED", "EXHAUSTED", 3250),
+    ] {
+        let (model, start) = (Model::new(), Instant::now());
+        model.state().open = open;
+        model.state().to_a_newcomer = to_a_newcomer;
+        let _held = model.hold_all();
+        let seen = reason(&ping(model)).await;
+        assert_eq!((&*seen, start.elapsed()), (expected, ms(took)), "{open} {to_a_newcomer}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pool_with_room_may_be_slow_or_fill_up_meanwhile() {
+    for (acquire_timeout, is_served, expected) in
+        [(secs(30), true, ""), (ms(0), true, ""), (secs(30), false, "~BUSY")]
+    {
+        let model = Model::new();
+        model.state().acquire_timeout = acquire_timeout;
+        let (source, mut held) = (ping(model.clone()), Some(model.hold_all()));
+        model.state().open = 1;
+        let meanwhile = async {
+            sleep(secs(2)).await;
+            model.state().open = 2;
+            held.take_if(|_| is_served);
+        };
+        assert_eq!(tokio::join!(reason(&source), meanwhile).0, expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_leak_is_exhausted_after_a_minute_however_soon_the_pool_gives_up() {
+    for (acquire_timeout, period) in [(secs(30), 1), (ms(100), 1), (ms(0), 10), (secs(30), 300)] {
+        let model = Model::new();
+        model.state().acquire_timeout = acquire_timeout;
+        let source = ping(model.clone());
+        // The second leak gets a whole minute too.
+        for _ in 0..2 {
+            let (held, start) = (model.hold_all(), Instant::now());
+            while start.elapsed() < secs(60) {
+                assert_eq!(reason(&source).await, "~BUSY");
+                sleep(secs(period)).await;
+            }
+            assert_eq!(reason(&source).await, "EXHAUSTED");
+            drop(held);
+            assert_eq!(reason(&source).await, "");
+            sleep(ms(1)).await;
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn steady_overload_stays_ready_for_far_longer_than_the_leak_limit() {
+    for (to_a_newcomer, period) in [("", 1), ("EXHAUSTED", 1), ("", 90)] {
+        let model = Model::new();
+        model.state().to_a_newcomer = to_a_newcomer;
+        let health = health([Check::readiness("db", ping(model.clone()))]);
+        // The queue is 20 s long.
+        let (_users, start) = (model.overload(40).await, Instant::now());
+        while start.elapsed() < secs(600) {
+            let report = health.report(Probe::Ready).await;
+            assert!(report.is_healthy() && report.reason() == "db: BUSY", "{}", report.reason());
+            sleep(secs(period)).await;
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn overload_stays_ready_even_if_most_requests_reach_the_pool_s_timeout() {
+    let (model, mut random) = (Model::new(), fastrand::Rng::with_seed(1));
+    let (source, app) = (ping(model.clone()), model.clone());
+    // About eight requests a second, of which it can serve two.
+    tokio::spawn(async move {
+        loop {
+            let app = app.clone();
+            tokio::spawn(async move {
+                if let Ok(_connection) = app.acquire().await {
+                    sleep(secs(1)).await;
+                }
+            });
+            sleep(ms(random.u64(1..250))).await;
+        }
+    });
+    sleep(secs(5)).await;
+    for _ in 0..180 {
+        assert_eq!(reason(&source).await, "~BUSY");
+        sleep(secs(10)).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn when_the_server_takes_no_newcomer_the_pool_s_own_answer_counts() {
+    let model = Model::new();
+    model.state().to_a_newcomer = "EXHAUSTED";
+    let (source, _users) = (ping(model.clone()), model.overload(10).await);
+    assert_eq!(reason(&source).await, "~BUSY");
+    for (to_the_pool, to_a_query, expected) in
+        [("", "READ_ONLY", "READ_ONLY"), ("", "", "~BUSY"), ("UNAUTHORIZED", "", "UNAUTHORIZED")]
+    {
+        model.state().to_the_pool = to_the_pool;
+        model.state().to_a_query = to_a_query;
+        sleep(secs(10)).await;
+        assert_eq!(reason(&source).await, expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_leak_limit_can_be_set_and_the_wait_ends_with_the_source() {
+    let model = Model::new();
+    let _held = model.hold_all();
+    for (limit, expected) in [(secs(5), "EXHAUSTED"), (Duration::MAX, "~BUSY")] {
+        let source = ping(model.clone()).leak_limit(limit);
+        assert_eq!(reason(&source).await, "~BUSY");
+        sleep(limit.min(secs(3600))).await;
+        assert_eq!(reason(&source).await, expected);
+    }
+    sleep(ms(1)).await;
+    assert_eq!(Arc::strong_count(&model.state), 1);
+    assert!(config_error(ping(model).leak_limit(ms(0))).contains("`leak_limit`"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_size_is_reported_whether_it_passes_or_fails() {
+    let model = Model::new();
+    let sizes =
+        |idle| vec![("connections", 2.0), ("max_connections", 2.0), ("idle_connections", idle)];
+    assert_eq!(measured(ping(model.clone())).await, (String::new(), sizes(2.0)));
+    let _held = model.hold_all();
+    model.state().to_a_newcomer = "REFUSED";
+    assert_eq!(measured(ping(model)).await, ("it: REFUSED".into(), sizes(0.0)));
+}

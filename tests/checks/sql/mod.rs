@@ -1,0 +1,70 @@
+//! The sqlx sources. The module that includes this names a version: `driver` and `sources`.
+
+mod mysql;
+mod postgres;
+mod sqlite;
+
+use healthz::{Check, Probe};
+
+use self::driver::pool::PoolOptions;
+use self::driver::{Database, Executor, Pool};
+use self::sources::{ping, writable};
+use super::{driver, sources};
+use crate::servers::Server;
+use crate::support::{eventually, health, ms, reason};
+
+fn pool<DB: Database>(url: &str) -> Pool<DB> {
+    PoolOptions::new().max_connections(1).connect_lazy(url).unwrap()
+}
+
+/// `url` makes a URL from the user and the database. `setup` makes the users `app`, and `tiny` with
+/// room for two connections.
+async fn assert_reasons<DB: Database>(
+    mut server: Server,
+    url: impl Fn(&str, &str) -> String,
+    admin: &str,
+    database: &str,
+    setup: &[&'static str],
+) where
+    for<'c> &'c mut DB::Connection: Executor<'c, Database = DB>,
+{
+    let source = |user, database| ping(pool::<DB>(&url(user, database)));
+    assert_eq!(reason(&source(admin, database)).await, "REFUSED");
+    server.start().await;
+    let admin_pool = pool::<DB>(&url(admin, database));
+    for &statement in setup {
+        admin_pool.execute(statement).await.unwrap();
+    }
+    assert_eq!(reason(&source("app:wrong", database)).await, "UNAUTHORIZED");
+    assert_eq!(reason(&source(admin, "missing")).await, "NOT_FOUND");
+    assert_eq!(reason(&source("app:pw", "private")).await, "FORBIDDEN");
+
+    for user in ["app:pw", "tiny:pw"] {
+        let options = PoolOptions::<DB>::new().max_connections(2);
+        let full = options.connect_lazy(&url(user, database)).unwrap();
+        let _held = [full.acquire().await.unwrap(), full.acquire().await.unwrap()];
+        assert_eq!(reason(&ping(full.clone())).await, "~BUSY");
+        assert_eq!(reason(&writable(full.clone())).await, "~BUSY");
+        // A second pool of `tiny` has room, and gets no connection.
+        let expected = if user == "app:pw" { "" } else { "EXHAUSTED" };
+        assert_eq!(reason(&source(user, database)).await, expected);
+    }
+
+    // Without the pool's own test, the check is given the frozen connection.
+    let options = PoolOptions::<DB>::new().max_connections(1).test_before_acquire(false);
+    let pool = options.connect(&url("app:pw", database)).await.unwrap();
+    eventually(1, async || pool.num_idle()).await;
+    let health = health([Check::readiness("db", ping(pool.clone())).timeout(ms(500)).ttl(ms(0))]);
+    server.freeze();
+    for _ in 0..3 {
+        assert_eq!(health.report(Probe::Ready).await.reason(), "db: TIMEOUT");
+        eventually(0, async || pool.size()).await;
+    }
+    server.thaw();
+    eventually("", async || health.report(Probe::Ready).await.reason()).await;
+
+    // A pool at its maximum does not hide that the server is gone.
+    let _held = pool.acquire().await.unwrap();
+    server.stop().await;
+    assert_eq!(reason(&ping(pool.clone())).await, "REFUSED");
+}

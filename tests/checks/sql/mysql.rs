@@ -1,0 +1,42 @@
+use super::driver::{Executor, MySql};
+use super::{assert_reasons, ping, pool, writable};
+use crate::servers::Server;
+use crate::support::{eventually, reason};
+
+#[tokio::test]
+#[ignore = "needs MariaDB"]
+async fn failures_have_their_reasons() {
+    let server = Server::mariadb().await;
+    let address = server.address;
+    let setup = [
+        "CREATE USER app IDENTIFIED BY 'pw'",
+        "CREATE USER tiny IDENTIFIED BY 'pw' WITH MAX_USER_CONNECTIONS 2",
+        "CREATE DATABASE private",
+    ];
+    let url = |user: &str, database: &str| format!("mysql://{user}@{address}/{database}");
+    assert_reasons::<MySql>(server, url, "root", "information_schema", &setup).await;
+}
+
+#[tokio::test]
+#[ignore = "needs MariaDB"]
+async fn a_read_only_server_or_session_is_not_writable_until_that_ends() {
+    let mut server = Server::mariadb().await;
+    server.start().await;
+    let admin = pool::<MySql>(&format!("mysql://root@{}", server.address));
+    admin.execute("CREATE USER app IDENTIFIED BY 'pw'").await.unwrap();
+    let app = pool::<MySql>(&format!("mysql://app:pw@{}", server.address));
+    let source = writable(app.clone());
+    eventually("", async || reason(&source).await).await;
+
+    admin.execute("SET GLOBAL read_only = ON").await.unwrap();
+    assert_eq!(reason(&source).await, "READ_ONLY");
+    eventually("", async || reason(&ping(app.clone())).await).await;
+    admin.execute("SET GLOBAL read_only = OFF").await.unwrap();
+    eventually("", async || reason(&source).await).await;
+
+    // This lasts as long as the connection, so the check has to close it.
+    app.execute("SET SESSION TRANSACTION READ ONLY").await.unwrap();
+    eventually(1, async || app.num_idle()).await;
+    assert_eq!(reason(&source).await, "READ_ONLY");
+    assert_eq!(reason(&source).await, "");
+}
