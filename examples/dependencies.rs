@@ -24,12 +24,12 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
         .check(Check::readiness("redis", healthz::redis::ping(redis)))
         .timeout(Duration::from_secs(2))
         .build()?;
-    let app = Router::new().route("/", get(|| async { "hello\n" })).layer(HealthLayer::new(health));
+    let app = Router::new().route("/", get(|| async { "hello\n" }));
 
     let listener =
         tokio::net::TcpListener::bind(env::var("ADDR").unwrap_or("127.0.0.1:3000".into())).await?;
     let address = listener.local_addr()?;
     println!("listening on http://{address}");
     println!("try: curl '{address}/readyz?verbose'");
-    Ok(axum::serve(listener, app).await?)
+    Ok(axum::serve(listener, HealthLayer::new(health).around(app).into_make_service()).await?)
 }
