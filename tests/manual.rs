@@ -18,4 +18,6 @@ pages! {
     patterns: "../docs/patterns.md",
     ready_made: "../docs/ready-made.md",
     settings: "../docs/settings.md",
+    status_page: "../docs/status-page.md",
+    troubleshooting: "../docs/troubleshooting.md",
 }
