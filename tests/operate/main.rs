@@ -1,6 +1,7 @@
-//! What operators and their tools see: gRPC, metrics and the status page.
+//! What operators and their tools see: gRPC, metrics, settings and the status page.
 
 mod browser;
+mod getting_started;
 mod grpc;
 mod metrics;
 mod page;

@@ -86,7 +86,7 @@ fn plain(name: &str) -> String {
 /// Joins the entries that reach one check, such as a file's `NOSPACE` and the environment's
 /// `nospace`. Which of them came from where is not known here.
 fn merge(name: &str, entries: &[(&str, Options)]) -> Result<Options, ConfigError> {
-    let disagree = |a: Options, b: Options| format!("{:?}", a.or(b)) != format!("{:?}", b.or(a));
+    let disagree = |a: Options, b: Options| a.or(b) != b.or(a);
     let exact = entries.iter().find(|(key, _)| *key == name);
     let exact = exact.map_or_else(Options::default, |&(_, options)| options);
     let mut merged = exact;

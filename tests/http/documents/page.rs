@@ -134,6 +134,8 @@ async fn a_partial_view_names_its_part_and_says_whether_the_service_takes_traffi
     assert_in_order(&text(&ask, "/readyz/mail").await, &["mail: Unhealthy", "takes traffic"]);
     tokio::time::sleep(secs(3600)).await;
     assert!(text(&ask, "/livez").await.contains("No recent result"));
+    // An hour in which nobody asked was no outage.
+    assert!(text(&ask, "/readyz/cache").await.contains("No trouble has been seen"));
 }
 
 #[tokio::test(start_paused = true)]
@@ -149,6 +151,7 @@ async fn a_start_maintenance_and_a_drain_do_not_look_like_an_outage_nor_hide_one
         assert!(!page.contains('✕') && !page.contains("class=\"failing"), "{page}");
     };
     assert_calm("/readyz", &["Starting", "no traffic yet", "Waiting for a first result"]).await;
+    assert_calm("/livez", &["Liveness: Healthy", "no traffic yet"]).await;
     cache.pass();
     assert_calm("/readyz/cache", &["Healthy", "History", "starting from "]).await;
     assert!(!text(&ask, "/readyz").await.contains("Earlier"));

@@ -7,10 +7,9 @@ use std::fmt;
 use super::Html;
 use super::condition::Condition;
 use super::text::{Clock, Escaped};
-use crate::failure::Failure;
 use crate::http::format::Audience;
 use crate::probe::{Probe, Status};
-use crate::report::{CheckReport, Exclusion, Report};
+use crate::report::{Exclusion, Report};
 use crate::text::{Joined, cut};
 
 /// As many bytes of excluded names as a headline has room for.
@@ -91,7 +90,8 @@ impl Html<'_> {
         let mut failing = ready.checks().filter(|check| check.status() == Status::Failing);
         let (condition, sentence) = match ready.is_healthy() {
             true => (Condition::Passing, sentence(&ready)),
-            false if failing.all(lacks_a_result) => {
+            // They fail only because nobody has asked them lately.
+            false if failing.all(|check| !check.is_settled) => {
                 (Condition::Off, "No recent result says that this instance takes traffic.")
             }
             false => (Condition::of_report(&ready).unwrap_or(Condition::Failing), sentence(&ready)),
@@ -113,10 +113,4 @@ fn sentence(ready: &Report) -> &'static str {
         (false, Some(Condition::Draining)) => "This instance takes no new traffic, on purpose.",
         (false, _) => "This instance takes no traffic.",
     }
-}
-
-/// Whether it may be failing only because nobody has asked it lately.
-fn lacks_a_result(check: &CheckReport) -> bool {
-    let has_aged_out = |failure: &Failure| check.age().is_some() && failure.reason() == "STALE";
-    check.failure().is_some_and(|failure| failure.is_pending() || has_aged_out(failure))
 }

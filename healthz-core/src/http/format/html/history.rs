@@ -7,10 +7,7 @@ use super::Html;
 use super::condition::{Badge, Condition};
 use super::text::{Brief, Clock, Escaped};
 use crate::failure::Failure;
-use crate::report::{Change, CheckReport};
-
-/// As [`CheckReport::history`] promises.
-const HISTORY_LENGTH: usize = 16;
+use crate::report::{Change, CheckReport, HISTORY_LENGTH};
 
 /// A stretch of time in which a check was not passing.
 pub(super) struct Episode<'a> {
