@@ -14,7 +14,7 @@ const CHECK_KEYS: &str = "ttl, failure_ttl, timeout, every, max_age, failure_thr
                           success_threshold, tolerate, restart_after, optional and enabled";
 
 /// The options that an operator sets, read with serde from any self-describing format and given to
-/// [`HealthBuilder::settings`](crate::HealthBuilder::settings).
+/// [`HealthBuilder::settings`](crate::HealthBuilder::settings). It needs the feature `settings`.
 ///
 /// The keys are `deadline`, the defaults `ttl`, `failure_ttl` and `timeout`, and `checks`: a table
 /// for each check, with the names of [`Check`](crate::Check)'s options. Durations have a unit
