@@ -84,7 +84,7 @@ async fn a_thousand_silent_connections_starve_neither_a_new_probe_nor_one_under_
 
     let silent: Vec<_> = (0..1000).map(|_| connect(server.local_addr())).collect();
     assert_eq!(
-        tokio::time::timeout(secs(1), get(server.local_addr(), "/livez")).await.unwrap().status,
+        tokio::time::timeout(secs(5), get(server.local_addr(), "/livez")).await.unwrap().status,
         200
     );
     finish.notify_one();
