@@ -49,6 +49,10 @@
 
 pub use healthz_core::*;
 
+// By name, since rustdoc shows no feature for what a glob brings in.
+#[cfg(feature = "settings")]
+pub use healthz_core::Settings;
+
 // Ways to be asked.
 #[cfg(feature = "actix")]
 #[doc(inline)]
