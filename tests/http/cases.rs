@@ -1,7 +1,7 @@
 //! One table of requests and answers, for every way to mount the routes.
 
 use healthz::testing::{Fake, Step};
-use healthz::{Alarm, Check, Details, Endpoints, Failure, Flag, Format, Health, Probe};
+use healthz::{Alarm, Check, Details, Endpoints, Failure, Flag, Format, Health, Probe, Reply};
 
 use crate::mounts::{self, APP, Ask};
 use crate::support::{failing, health, ms};
@@ -166,6 +166,63 @@ fn options() -> (Endpoints, Vec<Case>) {
     (endpoints, cases)
 }
 
+fn own_paths() -> (Endpoints, Vec<Case>) {
+    let says = |text: &'static str| move |_: &healthz::Report| Reply::text(202, text);
+    let endpoints = Endpoints::new(troubled())
+        .route("/__heartbeat__", Probe::Ready)
+        .route("/", Probe::Live)
+        .route("/alive/", Probe::Live)
+        .route("/ops/livez", Probe::Ready)
+        .route_with("/ops/readyz/", Probe::Ready, says("slash"))
+        .route_with("/ops/readyz/db", Probe::Ready, says("db"))
+        .route_with("/ops/health", Probe::Ready, |report| Reply::text(503, report.reason()))
+        .prefix("/ops")
+        .health_alias();
+    let cases = cases! {
+        "GET /__heartbeat__" => 503, fails("db: ERROR; NOSPACE");
+        "GET /__heartbeat__?exclude=stores,NOSPACE" => 200, PASS;
+        "GET /__heartbeat__?format=xml" => 400, "unknown format; the known formats are: health-json\n";
+        "POST /__heartbeat__" => 405, "method not allowed\n";
+        "GET /__heartbeat__/" => APP.0, APP.1;
+        "GET /__heartbeat__/db" => APP.0, APP.1;
+        "GET /%5f_heartbeat__" => APP.0, APP.1;
+        "GET /ops/__heartbeat__" => APP.0, APP.1;
+        "GET /?verbose" => 200, "[+]config ok\nlivez check passed\n";
+        "GET /alive/" => 200, PASS;
+        "GET /alive" => APP.0, APP.1;
+        "GET /ops/livez" => 503, fails("db: ERROR; NOSPACE");
+        "GET /ops/livez/" => 200, PASS;
+        "GET /ops/livez/config" => 200, PASS;
+        "GET /ops/readyz" => 503, fails("db: ERROR; NOSPACE");
+        "GET /ops/readyz/" => 202, "slash";
+        "GET /ops/readyz/db" => 202, "db";
+        "GET /ops/readyz/db2" => 404, UNKNOWN;
+        "GET /ops/health?exclude=db&verbose&format=xml\naccept: application/health+json" => 503, "db: ERROR; NOSPACE";
+        "PUT /ops/health" => 405, "method not allowed\n";
+        "GET /ops/health/db" => 503, fails("ERROR");
+    };
+    (endpoints, cases)
+}
+
+fn only_own_paths() -> (Endpoints, Vec<Case>) {
+    let endpoints = Endpoints::new(troubled())
+        .without_default_routes()
+        .health_alias()
+        .status_only()
+        .failure_status(429)
+        .route("/readyz", Probe::Ready)
+        .route_with("/why", Probe::Ready, |report| Reply::text(503, report.reason()));
+    let cases = cases! {
+        "GET /readyz?exclude=db,NOSPACE" => 429, fails("");
+        "GET /why" => 503, "db: ERROR; NOSPACE";
+        "GET /readyz/" => APP.0, APP.1;
+        "GET /readyz/db" => APP.0, APP.1;
+        "GET /livez" => APP.0, APP.1;
+        "GET /health" => APP.0, APP.1;
+    };
+    (endpoints, cases)
+}
+
 const HIDDEN: &str = "[-]db failed: ERROR\nreadyz check failed\n";
 const SHOWN: &str =
     "[-]db failed: ERROR (postgres://admin:hunter2@db [+]forged ok)\nreadyz check failed\n";
@@ -244,6 +301,8 @@ fn table() -> Vec<(Endpoints, Vec<Case>)> {
         failures(),
         misbehaving_checks(),
         options(),
+        own_paths(),
+        only_own_paths(),
         details(Details::always(), "", &[]),
         details(Details::token("s3cret\n"), "authorization: bearer s3cret", &wrong),
         details(predicate, "x-role: admin", &["x-role: guest", ""]),
@@ -267,7 +326,7 @@ async fn assert_case(mount: &str, ask: &Ask, (request, status, body): &Case) {
     }
     let content_type =
         if body.starts_with('{') { "application/json" } else { "text/plain; charset=utf-8" };
-    // GET twice: made afresh, then ready-made.
+    // GET twice: made afresh, then from the cache.
     for method in ["GET", "GET", "HEAD", "OPTIONS"] {
         let sent = request.replacen("GET", method, 1);
         let reply = ask(sent.clone()).await;

@@ -1,16 +1,21 @@
-//! The traps of axum's router, as the docs describe them.
+//! The ways to mount the routes in axum, and their traps, as the docs describe them.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use axum::Router;
+use axum::extract::ConnectInfo;
 use axum::http::StatusCode;
 use axum::middleware::from_fn;
 use axum::routing::get;
 use healthz::axum::{HealthLayer, router};
 use healthz::testing::Fake;
 use healthz::{Check, Endpoints, Health};
-use tower::Layer;
+use tokio::net::TcpListener;
 
 use crate::mounts::tower;
-use crate::support::{failing, health, secs};
+use crate::support::{client, failing, health, secs};
 
 fn unready() -> Health {
     health([Check::readiness("db", failing("DOWN"))])
@@ -37,7 +42,7 @@ async fn what_is_added_after_router_layer_takes_the_probe_and_the_other_ways_are
         assert_eq!(status(add(api()).layer(HealthLayer::new(unready())), "/healthz").await, 503);
         assert_eq!(status(add(router(unready()).merge(api())), "/healthz/db").await, 503);
         assert_eq!(
-            tower(HealthLayer::new(unready()).layer(add(api())))("GET /healthz".into())
+            tower(HealthLayer::new(unready()).around(add(api())))("GET /healthz".into())
                 .await
                 .status,
             503
@@ -79,7 +84,37 @@ async fn applying_the_layer_starts_nothing() {
     let layer = HealthLayer::new(health([Check::readiness("db", db.clone())]));
     let tasks = || tokio::runtime::Handle::current().metrics().num_alive_tasks();
     let before = tasks();
-    let _services: Vec<_> = (0..1000).map(|_| layer.layer(api())).collect();
+    let _services: Vec<_> = (0..1000).map(|_| layer.around(api())).collect();
     tokio::time::sleep(secs(10)).await;
     assert_eq!((tasks(), db.runs()), (before, 0));
+}
+
+#[tokio::test]
+async fn around_serves_with_connect_info_and_a_graceful_shutdown() {
+    let peer = async |ConnectInfo(peer): ConnectInfo<SocketAddr>| peer.ip().to_string();
+    let (health, app) = (unready(), Router::new().route("/", get(peer)));
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = listener.local_addr().unwrap();
+    let app = HealthLayer::new(health.clone()).around(app);
+    let server = axum::serve(listener, app.into_make_service_with_connect_info::<SocketAddr>());
+    let server = tokio::spawn(server.with_graceful_shutdown(health.draining()).into_future());
+
+    assert_eq!(client::get(address, "/").await.parts(), (200, "127.0.0.1"));
+    assert_eq!(client::get(address, "/readyz").await.reason(), "db: DOWN");
+    health.drain();
+    server.await.unwrap().unwrap();
+}
+
+#[tokio::test]
+async fn around_builds_the_apps_handlers_once() {
+    let built = Arc::new(AtomicUsize::new(0));
+    let count = built.clone();
+    let app = api().layer(tower::layer::layer_fn(move |route| {
+        count.fetch_add(1, SeqCst);
+        route
+    }));
+    let ask = tower(HealthLayer::new(unready()).around(app));
+    let at_first = built.load(SeqCst);
+    assert_eq!(ask("GET /".into()).await.parts(), (200, "hello"));
+    assert_eq!(built.load(SeqCst), at_first);
 }
