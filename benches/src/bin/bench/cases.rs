@@ -7,6 +7,8 @@ use std::pin::Pin;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use actix_web::body::MessageBody;
+use actix_web::dev::{ServiceFactory, ServiceRequest, ServiceResponse};
 use actix_web::{App, HttpResponse, test, web};
 use axum::Router;
 use axum::body::Body;
@@ -15,10 +17,11 @@ use axum::http::{HeaderMap, HeaderName, HeaderValue, Uri};
 use axum::response::Response;
 use axum::routing::get;
 use futures_util::future::LocalBoxFuture;
+use healthz::actix::HealthMiddleware;
 use healthz::axum::HealthLayer;
-use healthz::{Check, Health, Heartbeat};
+use healthz::{Check, Endpoints, Health, Heartbeat, Probe, Reply};
 use http_body::Body as _;
-use tower::{Layer, Service, ServiceExt, service_fn};
+use tower::{Service, ServiceExt, service_fn};
 
 use crate::peers;
 
@@ -70,7 +73,15 @@ pub async fn case(name: &str, checks: usize) -> Case {
     if let Some((app, path)) = peers::app(name, checks).await {
         return tower(app, path);
     }
-    let wrapped = || HealthLayer::new(health(checks)).layer(app());
+    let wrapped = || HealthLayer::new(health(checks)).around(app());
+    let with_own_paths =
+        || {
+            let endpoints = Endpoints::new(health(checks))
+                .route("/health", Probe::Ready)
+                .route_with("/ping", Probe::Ready, |_| Reply::text(200, "ok"));
+            HealthLayer::new(endpoints).around(app())
+        };
+    let actix_app = || App::new().route("/", web::get().to(|| async { "ok" }));
     match name {
         "constant axum route" => tower(app(), "/"),
         "bare service" => tower(constant(|| _ = black_box(Instant::now())), "/readyz"),
@@ -79,6 +90,8 @@ pub async fn case(name: &str, checks: usize) -> Case {
         "one check's route" => tower(wrapped(), "/readyz/c0"),
         "?verbose" => tower(wrapped(), "/readyz?verbose"),
         "?exclude=" => tower(wrapped(), "/readyz?exclude=c0"),
+        "own path" => tower(with_own_paths(), "/health"),
+        "own path and body" => tower(with_own_paths(), "/ping"),
         "Router::layer" => tower(app().layer(HealthLayer::new(health(checks))), "/readyz"),
         "constant Router::layer" => {
             let service = constant(|| ());
@@ -97,7 +110,13 @@ pub async fn case(name: &str, checks: usize) -> Case {
                 .fold(Router::new(), |router, path| router.route_service(&path, constant(|| ())));
             tower(routes.merge(app()), "/readyz")
         }
-        "actix" => actix(healthz::actix::routes(health(checks))).await,
+        "actix" => {
+            actix(App::new().service(healthz::actix::routes(health(checks))), "/readyz").await
+        }
+        "actix app" => actix(actix_app(), "/").await,
+        "actix app behind the middleware" => {
+            actix(actix_app().wrap(HealthMiddleware::new(health(checks))), "/").await
+        }
         "constant actix" => {
             let header = |(name, value)| {
                 (
@@ -106,7 +125,7 @@ pub async fn case(name: &str, checks: usize) -> Case {
                 )
             };
             let headers: &[_; 3] = Box::leak(Box::new(HEADERS.map(header)));
-            let answer = move |request: actix_web::dev::ServiceRequest| {
+            let answer = move |request: ServiceRequest| {
                 let mut response = HttpResponse::with_body(actix_web::http::StatusCode::OK, BODY)
                     .map_into_boxed_body();
                 headers.iter().for_each(|(name, value)| {
@@ -114,10 +133,8 @@ pub async fn case(name: &str, checks: usize) -> Case {
                 });
                 ready(Ok(request.into_response(response)))
             };
-            actix(
-                ROOTS.map(|root| web::service(root).finish(answer)).into_iter().collect::<Vec<_>>(),
-            )
-            .await
+            let routes = Vec::from(ROOTS.map(|root| web::service(root).finish(answer)));
+            actix(App::new().service(routes), "/readyz").await
         }
         "Heartbeat::beat" => {
             let beat = Heartbeat::new(Duration::from_secs(3600));
@@ -160,14 +177,24 @@ fn tower<S: Service<Request, Response = Response, Error = Infallible> + Clone + 
     })
 }
 
-async fn actix(routes: impl actix_web::dev::HttpServiceFactory + 'static) -> Case {
-    let app = Rc::new(test::init_service(App::new().service(routes)).await);
+async fn actix<F, B>(app: App<F>, target: &'static str) -> Case
+where
+    F: ServiceFactory<
+            ServiceRequest,
+            Config = (),
+            Response = ServiceResponse<B>,
+            Error = actix_web::Error,
+            InitError = (),
+        > + 'static,
+    B: MessageBody + 'static,
+{
+    let app = Rc::new(test::init_service(app).await);
     Box::new(move |count| {
         let app = app.clone();
         Box::pin(async move {
             for _ in 0..count {
                 let response =
-                    test::call_service(&*app, test::TestRequest::with_uri("/readyz").to_request())
+                    test::call_service(&*app, test::TestRequest::with_uri(target).to_request())
                         .await;
                 assert_eq!(response.status(), 200);
                 black_box(test::read_body(response).await);

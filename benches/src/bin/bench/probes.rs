@@ -13,7 +13,7 @@ const ROUNDS: usize = 101;
 const SAMPLE: Duration = Duration::from_millis(3);
 const COUNTED: usize = 100;
 
-const SIZED: [&str; 7] = [
+const SIZED: [&str; 9] = [
     "wrapping layer",
     "Router::layer",
     "router()",
@@ -21,8 +21,10 @@ const SIZED: [&str; 7] = [
     "one check's route",
     "?verbose",
     "?exclude=",
+    "own path",
+    "own path and body",
 ];
-const UNSIZED: [&str; 8] = [
+const UNSIZED: [&str; 10] = [
     "constant axum route",
     "bare service",
     "request for the app",
@@ -30,6 +32,8 @@ const UNSIZED: [&str; 8] = [
     "constant Router::layer with a clock",
     "constant router",
     "constant actix",
+    "actix app",
+    "actix app behind the middleware",
     "Heartbeat::beat",
 ];
 
@@ -183,6 +187,14 @@ pub fn report() {
         (
             "one check's route, 1,000 checks to 10",
             ratio(("one check's route", 1000), ("one check's route", 10)),
+        ),
+        (
+            "one check's route, 100 checks, to a constant axum route",
+            ratio(("one check's route", 100), ("constant axum route", 1)),
+        ),
+        (
+            "?verbose, 100 checks, to a constant axum route",
+            ratio(("?verbose", 100), ("constant axum route", 1)),
         ),
         ("?verbose, 1,000 checks to 100", ratio(("?verbose", 1000), ("?verbose", 100))),
         ("?exclude=, 1,000 checks to 100", ratio(("?exclude=", 1000), ("?exclude=", 100))),
