@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::pin::Pin;
 use std::ptr;
+use std::rc::Rc;
 use std::sync::OnceLock;
 use std::task::{Context, Poll, ready};
 
@@ -14,7 +15,9 @@ use actix_web::web::Bytes;
 use actix_web::{HttpRequest, HttpResponse};
 use futures_util::stream;
 use healthz_core::Reply;
-use healthz_core::adapter::{Answer, Request, Route};
+use healthz_core::adapter::{Answer, Request, Responder};
+
+use crate::drain::{Farewell, close};
 
 struct Incoming<'a>(&'a ServiceRequest);
 
@@ -39,55 +42,76 @@ impl Request for Incoming<'_> {
 }
 
 /// The future of the response on a health route.
-#[derive(Debug)]
-pub struct Answering {
-    request: HttpRequest,
+pub(crate) struct Answering {
     answer: Answer,
+    /// Until the response takes it.
+    request: Option<HttpRequest>,
+    farewell: Farewell,
 }
 
 impl Answering {
-    pub(crate) fn new(route: Route<'_>, request: &ServiceRequest) -> Self {
-        Self { answer: route.answer(&Incoming(request)), request: request.request().clone() }
+    /// Gives the request back if its path is the app's.
+    #[inline(always)]
+    pub(crate) fn new(
+        responder: &Rc<Responder>,
+        request: ServiceRequest,
+    ) -> Result<Self, ServiceRequest> {
+        let Some(route) = responder.route(request.uri().path()) else { return Err(request) };
+        let answer = route.answer(&Incoming(&request));
+        let farewell = Farewell::new(responder, &request);
+        Ok(Self { answer, farewell, request: Some(request.into_parts().0) })
     }
 }
 
 impl Future for Answering {
     type Output = actix_web::Result<ServiceResponse>;
 
+    #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let reply = ready!(Pin::new(&mut self.answer).poll(cx));
-        Poll::Ready(Ok(ServiceResponse::new(self.request.clone(), outgoing(reply))))
+        let mut response = outgoing(ready!(Pin::new(&mut self.answer).poll(cx)));
+        if self.farewell.is_due() {
+            close(&mut response);
+        }
+        let request = self.request.take().expect("a future is not polled after it has finished");
+        Poll::Ready(Ok(ServiceResponse::new(request, response)))
     }
 }
 
+#[inline]
 fn outgoing(reply: Reply) -> HttpResponse {
     let status = StatusCode::from_u16(reply.status()).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-    let mut response = HttpResponse::with_body(status, ());
-    let mut insert = |(name, value)| drop(response.headers_mut().insert(name, value));
-    let head_length = match kept_headers(&reply) {
-        Some(headers) => {
-            headers.iter().cloned().for_each(insert);
-            None
-        }
-        None => {
-            let parse =
-                |(name, value): (&str, &str)| Some((name.parse().ok()?, value.parse().ok()?));
-            reply.headers().filter_map(parse).for_each(&mut insert);
-            let length = reply.headers().find(|(name, _)| *name == "content-length");
-            length.and_then(|(_, length)| length.parse().ok())
-        }
+    let has_length = !matches!(status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED);
+    let Some(headers) = kept_headers(&reply).filter(|_| has_length) else {
+        return unusual(status, has_length, reply);
     };
+    let mut response = HttpResponse::with_body(status, BoxBody::new(reply.into_body()));
+    for (name, value) in headers {
+        response.headers_mut().insert(name.clone(), value.clone());
+    }
+    response
+}
+
+#[cold]
+fn unusual(status: StatusCode, has_length: bool, reply: Reply) -> HttpResponse {
+    let mut response = HttpResponse::new(status);
+    for (name, value) in reply.headers() {
+        if let (Ok(name), Ok(value)) = (name.parse(), value.parse()) {
+            response.headers_mut().insert(name, value);
+        }
+    }
     // actix takes `Content-Length` from the body's size, and sends no body for HEAD.
-    response.set_body(match (status, head_length) {
-        (StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED, _) => BoxBody::new(body::None::new()),
-        (_, Some(length)) => {
+    let head_length = reply.headers().find(|(name, _)| *name == "content-length");
+    response.set_body(match head_length.and_then(|(_, length)| length.parse().ok()) {
+        Some(length) => {
             BoxBody::new(SizedStream::new(length, stream::empty::<Result<Bytes, Infallible>>()))
         }
-        (_, None) => BoxBody::new(reply.into_body()),
+        None if has_length => BoxBody::new(reply.into_body()),
+        None => BoxBody::new(body::None::new()),
     })
 }
 
 /// Cloning a header is cheaper than parsing one, so the few usual sets are kept.
+#[inline]
 fn kept_headers(reply: &Reply) -> Option<&'static [(HeaderName, HeaderValue)]> {
     type Kept = (&'static [(&'static str, &'static str)], Vec<(HeaderName, HeaderValue)>);
     static KEPT: [OnceLock<Kept>; 8] = [const { OnceLock::new() }; 8];

@@ -3,16 +3,13 @@
 //! A balancer that forwards whole connections cannot move one. If the client is not told to close
 //! it, the connection is cut when the server stops, perhaps with a request on its way.
 
-use std::pin::Pin;
 use std::rc::Rc;
-use std::task::{Context, Poll, ready};
 
 use actix_web::dev::{ServiceRequest, ServiceResponse};
 use actix_web::error::InternalError;
 use actix_web::http::{ConnectionType, Method, StatusCode, Version};
 use actix_web::{HttpResponse, Result};
 use healthz_core::adapter::Responder;
-use pin_project_lite::pin_project;
 
 /// Goes along with one request, since a drain may begin before its response is made.
 pub(crate) struct Farewell(Option<Rc<Responder>>);
@@ -27,38 +24,13 @@ impl Farewell {
     }
 
     #[inline]
-    pub(crate) fn after<F>(self, response: F) -> WithFarewell<F> {
-        WithFarewell { response, farewell: self }
-    }
-
-    #[inline]
-    fn is_due(&self) -> bool {
+    pub(crate) fn is_due(&self) -> bool {
         self.0.as_ref().is_some_and(|responder| responder.health().is_draining())
     }
 }
 
-pin_project! {
-    /// The future of a response that closes its connection if it is made during a drain.
-    pub struct WithFarewell<F> {
-        #[pin]
-        response: F,
-        farewell: Farewell,
-    }
-}
-
-impl<F: Future<Output = Result<ServiceResponse<B>>>, B> Future for WithFarewell<F> {
-    type Output = F::Output;
-
-    #[inline]
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
-        let this = self.project();
-        let result = ready!(this.response.poll(cx));
-        Poll::Ready(if this.farewell.is_due() { closing(result) } else { result })
-    }
-}
-
 #[cold]
-fn closing<B>(result: Result<ServiceResponse<B>>) -> Result<ServiceResponse<B>> {
+pub(crate) fn closing<B>(result: Result<ServiceResponse<B>>) -> Result<ServiceResponse<B>> {
     match result {
         Ok(mut response) => {
             close(response.response_mut());
@@ -73,7 +45,8 @@ fn closing<B>(result: Result<ServiceResponse<B>>) -> Result<ServiceResponse<B>> 
     }
 }
 
-fn close<B>(response: &mut HttpResponse<B>) {
+/// Makes `response` the last one on its connection, unless it is an upgrade.
+pub(crate) fn close<B>(response: &mut HttpResponse<B>) {
     // actix writes the header itself, and ignores one in the map.
     if response.status() != StatusCode::SWITCHING_PROTOCOLS {
         response.head_mut().set_connection_type(ConnectionType::Close);

@@ -24,6 +24,7 @@
 
 mod convert;
 mod drain;
+mod future;
 mod middleware;
 mod routes;
 

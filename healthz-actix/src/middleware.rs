@@ -5,15 +5,15 @@ use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
 
 use actix_web::Error;
-use actix_web::body::{BoxBody, EitherBody};
+use actix_web::body::EitherBody;
 use actix_web::dev::{Service, ServiceRequest, ServiceResponse, Transform};
-use futures_util::future::{Either, LocalBoxFuture, MapOk, TryFutureExt};
 use futures_util::lock::Mutex;
 use healthz_core::Endpoints;
 use healthz_core::adapter::Responder;
 
 use crate::convert::Answering;
-use crate::drain::{Farewell, WithFarewell};
+use crate::drain::Farewell;
+use crate::future::ResponseFuture;
 
 /// Answers the health routes, and passes every other request on. During a drain it adds
 /// `Connection: close` to HTTP/1 responses, except upgrades, so that kept-alive clients leave.
@@ -63,48 +63,44 @@ struct App<S> {
     queue: Mutex<()>,
 }
 
-type Wrapped<F, From, B> = MapOk<F, fn(ServiceResponse<From>) -> ServiceResponse<EitherBody<B>>>;
-type Forwarded<F, B> = Either<F, LocalBoxFuture<'static, Result<ServiceResponse<B>, Error>>>;
-
 impl<S, B> Service<ServiceRequest> for HealthService<S>
 where
     S: Service<ServiceRequest, Response = ServiceResponse<B>, Error = Error> + 'static,
 {
     type Response = ServiceResponse<EitherBody<B>>;
     type Error = Error;
-    type Future = WithFarewell<
-        Either<Wrapped<Answering, BoxBody, B>, Wrapped<Forwarded<S::Future, B>, B, B>>,
-    >;
+    type Future = ResponseFuture<S::Future>;
 
     /// Always ready, so that probes are answered while the app is not. `call` waits for the app.
     fn poll_ready(&self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
         Poll::Ready(Ok(()))
     }
 
+    #[inline]
     fn call(&self, request: ServiceRequest) -> Self::Future {
+        let request = match Answering::new(&self.responder, request) {
+            Ok(response) => return ResponseFuture::ours(response),
+            Err(request) => request,
+        };
         let farewell = Farewell::new(&self.responder, &request);
-        if let Some(route) = self.responder.route(request.uri().path()) {
-            let response = Answering::new(route, &request);
-            return farewell
-                .after(Either::Left(response.map_ok(ServiceResponse::map_into_right_body)));
-        }
         let has_no_queue = self.app.queue.try_lock().is_some();
         let noop = &mut Context::from_waker(Waker::noop());
-        let forwarded: Forwarded<_, B> =
-            match has_no_queue.then(|| self.app.service.poll_ready(noop)) {
-                Some(Poll::Ready(Ok(()))) => Either::Left(self.app.service.call(request)),
-                Some(Poll::Ready(Err(error))) => Either::Right(Box::pin(async { Err(error) })),
-                Some(Poll::Pending) | None => {
-                    let app = self.app.clone();
-                    Either::Right(Box::pin(async move {
-                        let turn = app.queue.lock().await;
-                        poll_fn(|cx| app.service.poll_ready(cx)).await?;
-                        let response = app.service.call(request);
-                        drop(turn);
-                        response.await
-                    }))
-                }
-            };
-        farewell.after(Either::Right(forwarded.map_ok(ServiceResponse::map_into_left_body)))
+        match has_no_queue.then(|| self.app.service.poll_ready(noop)) {
+            Some(Poll::Ready(Ok(()))) => {
+                ResponseFuture::app(self.app.service.call(request), farewell)
+            }
+            Some(Poll::Ready(Err(error))) => ResponseFuture::boxed(async { Err(error) }, farewell),
+            Some(Poll::Pending) | None => {
+                let app = self.app.clone();
+                let response = async move {
+                    let turn = app.queue.lock().await;
+                    poll_fn(|cx| app.service.poll_ready(cx)).await?;
+                    let response = app.service.call(request);
+                    drop(turn);
+                    response.await
+                };
+                ResponseFuture::boxed(response, farewell)
+            }
+        }
     }
 }

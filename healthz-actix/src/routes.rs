@@ -3,15 +3,14 @@
 use std::future::ready;
 use std::rc::Rc;
 
-use actix_web::HttpResponse;
 use actix_web::dev::{AppService, HttpServiceFactory, ResourceDef, ServiceRequest, fn_service};
+use actix_web::error::ErrorNotFound;
 use actix_web::guard::{Guard, fn_guard};
 use futures_util::future::Either;
 use healthz_core::Endpoints;
 use healthz_core::adapter::Responder;
 
 use crate::convert::Answering;
-use crate::drain::Farewell;
 
 /// The health routes, for `App::service`. Takes a [`Health`](healthz_core::Health), or
 /// [`Endpoints`] with options.
@@ -38,14 +37,11 @@ impl HttpServiceFactory for Routes {
                 fn_guard(move |request| responder.route(request.head().uri.path()).is_some());
             let responder = Rc::new(self.0.clone());
             let service = fn_service(move |request: ServiceRequest| {
-                let farewell = Farewell::new(&responder, &request);
-                farewell.after(match responder.route(request.uri().path()) {
-                    Some(route) => Either::Left(Answering::new(route, &request)),
+                match Answering::new(&responder, request) {
+                    Ok(response) => Either::Left(response),
                     // The guard lets no such path in.
-                    None => {
-                        Either::Right(ready(Ok(request.into_response(HttpResponse::NotFound()))))
-                    }
-                })
+                    Err(_) => Either::Right(ready(Err(ErrorNotFound("not a health route")))),
+                }
             });
             let guards: Vec<Box<dyn Guard>> = vec![Box::new(is_ours)];
             app.register_service(resource, Some(guards), service, None);

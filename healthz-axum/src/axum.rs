@@ -51,6 +51,7 @@ use tower::{Layer, Service, service_fn};
 use crate::convert::outgoing;
 use crate::dispatch::EitherBody;
 pub use crate::dispatch::ResponseFuture;
+use crate::drain::Farewell;
 
 /// Answers the health routes, and passes every other request on. During a drain it adds
 /// `Connection: close` to HTTP/1 responses, except upgrades, so that kept-alive clients leave.
@@ -130,11 +131,16 @@ where
     #[inline]
     fn call(&mut self, request: Request<ReqBody>) -> Self::Future {
         // A nested router has stripped its prefix from the request's own URI.
-        let uri =
-            request.extensions().get::<OriginalUri>().map_or(request.uri(), |original| &original.0);
-        match self.responder.route(uri.path()) {
+        let path = match request.extensions().get::<OriginalUri>() {
+            Some(original) => original.path(),
+            None => request.uri().path(),
+        };
+        match self.responder.route(path) {
             Some(route) => ResponseFuture::ours(&self.responder, route, &request),
-            None => ResponseFuture::app(&self.responder, &mut self.app, request),
+            None => {
+                let farewell = Farewell::new(&self.responder, &request);
+                ResponseFuture::app(&mut self.app, farewell, request)
+            }
         }
     }
 }

@@ -6,7 +6,8 @@ use std::sync::OnceLock;
 use bytes::Bytes;
 use healthz_core::{Reply, adapter};
 use http::header::ACCEPT;
-use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, StatusCode};
+use http::response::Parts;
+use http::{HeaderName, HeaderValue, Request, Response, StatusCode};
 
 pub(crate) struct Incoming<'a, B>(pub(crate) &'a Request<B>);
 
@@ -32,30 +33,29 @@ impl<B> adapter::Request for Incoming<'_, B> {
 
 #[inline(always)]
 pub(crate) fn outgoing<B: From<Bytes>>(reply: Reply) -> Response<B> {
-    let status = StatusCode::from_u16(reply.status()).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-    let headers = kept_headers(&reply).map_or_else(|| header_map(&reply), HeaderMap::clone);
-    let mut response = Response::new(B::from(reply.into_body()));
-    *response.status_mut() = status;
-    *response.headers_mut() = headers;
-    response
+    let mut head = kept_head(&reply).map_or_else(|| new_head(&reply), Parts::clone);
+    head.status = StatusCode::from_u16(reply.status()).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+    Response::from_parts(head, reply.into_body().into())
 }
 
-/// Cloning a map is cheaper than filling one, so the few usual ones are kept.
+/// Cloning headers is cheaper than inserting them, so the few usual sets are kept.
 #[inline]
-fn kept_headers(reply: &Reply) -> Option<&'static HeaderMap> {
-    type Kept = (&'static [(&'static str, &'static str)], HeaderMap);
+fn kept_head(reply: &Reply) -> Option<&'static Parts> {
+    type Kept = (&'static [(&'static str, &'static str)], Parts);
     static KEPT: [OnceLock<Kept>; 8] = [const { OnceLock::new() }; 8];
 
     let wanted = reply.static_headers()?;
     KEPT.iter().find_map(|slot| {
-        let (headers, map) = slot.get_or_init(|| (wanted, header_map(reply)));
-        ptr::eq(*headers, wanted).then_some(map)
+        let (headers, head) = slot.get_or_init(|| (wanted, new_head(reply)));
+        ptr::eq(*headers, wanted).then_some(head)
     })
 }
 
+/// A head with the headers of `reply`, and not yet with its status.
 #[cold]
-fn header_map(reply: &Reply) -> HeaderMap {
-    match reply.static_headers() {
+fn new_head(reply: &Reply) -> Parts {
+    let (mut head, ()) = Response::new(()).into_parts();
+    head.headers = match reply.static_headers() {
         // These are then cloned without a shared counter.
         Some(headers) => headers
             .iter()
@@ -65,5 +65,6 @@ fn header_map(reply: &Reply) -> HeaderMap {
             .headers()
             .filter_map(|(name, value)| Some((name.parse().ok()?, value.parse().ok()?)))
             .collect(),
-    }
+    };
+    head
 }

@@ -1,5 +1,6 @@
 //! Answers a probe, or hands the request to the app. Both layers share it.
 
+use std::convert::identity;
 use std::fmt;
 use std::marker::PhantomData;
 use std::mem;
@@ -68,8 +69,7 @@ impl<S: Service<Request<ReqBody>> + Clone, ReqBody, ResBody> ResponseFuture<S, R
     /// The app is asked for readiness only here, with a request in hand. Asked in `poll_ready`, a
     /// full app would hold up probes, and a probe would keep a slot that it never uses.
     #[inline]
-    pub(crate) fn app(responder: &Responder, app: &mut S, request: Request<ReqBody>) -> Self {
-        let farewell = Farewell::new(responder, &request);
+    pub(crate) fn app(app: &mut S, farewell: Farewell, request: Request<ReqBody>) -> Self {
         let state = match app.poll_ready(&mut Context::from_waker(Waker::noop())) {
             Poll::Ready(Ok(())) => State::App { future: app.call(request) },
             not_ready => {
@@ -98,18 +98,16 @@ where
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         const DONE: &str = "a future is not polled after it has finished";
         let this = self.project();
-        let from_app = |mut response: Response<AppBody>| {
-            this.farewell.add_to(&mut response);
-            response.map(ResBody::from_app)
-        };
+        // Each arm ends by itself. Joined first, they would cost each request more copies.
         match this.state.project() {
-            Projected::App { future } => future.poll(cx).map_ok(from_app),
-            Projected::AppNotReady { call } => call.as_mut().poll(cx).map_ok(from_app),
+            Projected::App { future } => this.farewell.finish(future.poll(cx), ResBody::from_app),
+            Projected::AppNotReady { call } => {
+                this.farewell.finish(call.as_mut().poll(cx), ResBody::from_app)
+            }
             Projected::AppBroken { error } => Poll::Ready(Err(error.take().expect(DONE))),
             Projected::Ours { answer } => {
-                let mut response = outgoing(ready!(Pin::new(answer).poll(cx)));
-                this.farewell.add_to(&mut response);
-                Poll::Ready(Ok(response))
+                let response = outgoing(ready!(Pin::new(answer).poll(cx)));
+                this.farewell.finish(Poll::Ready(Ok(response)), identity)
             }
         }
     }

@@ -3,6 +3,8 @@
 //! A balancer that forwards whole connections cannot move one. If the client is not told to close
 //! it, the connection is cut when the server stops, perhaps with a request on its way.
 
+use std::task::Poll;
+
 use healthz_core::adapter::Responder;
 use http::header::CONNECTION;
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Version};
@@ -20,19 +22,30 @@ impl Farewell {
         Self(applies.then(|| responder.clone()))
     }
 
-    #[inline]
-    pub(crate) fn add_to<B>(&self, response: &mut Response<B>) {
-        if self.0.as_ref().is_some_and(|responder| responder.health().is_draining()) {
-            close(response.status(), response.headers_mut());
+    /// Wraps the body of the response, if it has come. During a drain it also closes the connection.
+    #[inline(always)]
+    pub(crate) fn finish<A, B, E>(
+        &self,
+        polled: Poll<Result<Response<A>, E>>,
+        wrap: impl FnOnce(A) -> B,
+    ) -> Poll<Result<Response<B>, E>> {
+        match self.0.as_ref().is_some_and(|responder| responder.health().is_draining()) {
+            false => polled.map_ok(|response| response.map(wrap)),
+            true => polled.map_ok(|response| closing(response.map(wrap))),
         }
     }
 }
 
+/// Makes `response` the last one on its connection, unless it is an upgrade.
 #[cold]
-fn close(status: StatusCode, headers: &mut HeaderMap) {
-    if status == StatusCode::SWITCHING_PROTOCOLS {
-        return;
+fn closing<B>(mut response: Response<B>) -> Response<B> {
+    if response.status() != StatusCode::SWITCHING_PROTOCOLS {
+        add_close_option(response.headers_mut());
     }
+    response
+}
+
+fn add_close_option(headers: &mut HeaderMap) {
     // The app's other options name headers that a proxy must not pass on, so they stay.
     let values = headers.get_all(CONNECTION).iter().filter_map(|value| value.to_str().ok());
     let others = values.flat_map(|value| value.split(',')).map(str::trim).filter(|option| {

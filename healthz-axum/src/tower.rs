@@ -31,6 +31,7 @@ use tower::{Layer, Service};
 
 use crate::dispatch::EitherBody;
 pub use crate::dispatch::ResponseFuture;
+use crate::drain::Farewell;
 
 /// Answers the health routes, and passes every other request on. During a drain it adds
 /// `Connection: close` to HTTP/1 responses, except upgrades, so that kept-alive clients leave.
@@ -84,7 +85,10 @@ where
     fn call(&mut self, request: Request<ReqBody>) -> Self::Future {
         match self.responder.route(request.uri().path()) {
             Some(route) => ResponseFuture::ours(&self.responder, route, &request),
-            None => ResponseFuture::app(&self.responder, &mut self.app, request),
+            None => {
+                let farewell = Farewell::new(&self.responder, &request);
+                ResponseFuture::app(&mut self.app, farewell, request)
+            }
         }
     }
 }

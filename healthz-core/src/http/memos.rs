@@ -49,7 +49,7 @@ impl Key {
 struct Table([[[Memo<Reply>; 2]; 2]; Root::ALL.len()]);
 
 impl Table {
-    #[inline]
+    #[inline(always)]
     fn memo(&self, key: Key) -> &Memo<Reply> {
         &self.0[key.root as usize][usize::from(key.is_verbose)][usize::from(key.is_for_strangers)]
     }

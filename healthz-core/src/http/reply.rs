@@ -29,10 +29,14 @@ use crate::text::{OneLine, cut};
 #[derive(Debug, PartialEq, Eq)]
 pub struct Reply {
     status: u16,
-    content: Content,
-    /// All the headers, once they differ from those of `content`.
-    changed_headers: Option<Arc<[Header]>>,
+    headers: HeaderList,
     body: Bytes,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum HeaderList {
+    Static(StaticHeaders),
+    Changed(Arc<[Header]>),
 }
 
 type Header = (Cow<'static, str>, Cow<'static, str>);
@@ -92,9 +96,11 @@ impl Reply {
     /// Only the reply to `HEAD` has a `content-length`, which is the length of the body that was
     /// left out. For other replies the server counts the body.
     pub fn headers(&self) -> impl Iterator<Item = (&str, &str)> {
-        let changed = self.changed_headers.as_deref().unwrap_or_default();
-        let unchanged = self.static_headers().unwrap_or_default().iter().copied();
-        unchanged.chain(changed.iter().map(|(name, value)| (&**name, &**value)))
+        let (fixed, changed): (StaticHeaders, &[Header]) = match &self.headers {
+            HeaderList::Static(headers) => (headers, &[]),
+            HeaderList::Changed(headers) => (&[], headers),
+        };
+        fixed.iter().copied().chain(changed.iter().map(|(name, value)| (&**name, &**value)))
     }
 
     /// The same as [`headers`](Self::headers), if they are one of the few sets that most replies
@@ -102,7 +108,10 @@ impl Reply {
     /// address.
     #[inline]
     pub fn static_headers(&self) -> Option<&'static [(&'static str, &'static str)]> {
-        self.changed_headers.is_none().then(|| self.content.headers())
+        match self.headers {
+            HeaderList::Static(headers) => Some(headers),
+            HeaderList::Changed(_) => None,
+        }
     }
 
     /// The body. It is empty in the replies to `HEAD` and `OPTIONS`.
@@ -123,7 +132,7 @@ impl Reply {
             200..600 => (content, body.into()),
             _ => return Self::broken(format!("its status {status} is not from 200 to 599")),
         };
-        Self { status, content, changed_headers: None, body }
+        Self { status, headers: HeaderList::Static(content.headers()), body }
     }
 
     /// What is sent in place of a reply that the app could not make. Only the log gets the cause.
@@ -134,13 +143,15 @@ impl Reply {
     }
 
     pub(super) fn with_header(self, name: Cow<'static, str>, value: Cow<'static, str>) -> Self {
-        let unchanged = self.static_headers().unwrap_or_default().iter();
-        let changed = self.changed_headers.as_deref().unwrap_or_default().iter().cloned();
-        let mut headers: Vec<Header> =
-            unchanged.map(|&(name, value)| (name.into(), value.into())).chain(changed).collect();
+        let mut headers: Vec<Header> = match self.headers {
+            HeaderList::Static(headers) => {
+                headers.iter().map(|&(name, value)| (name.into(), value.into())).collect()
+            }
+            HeaderList::Changed(headers) => headers.to_vec(),
+        };
         headers.retain(|(earlier, _)| *earlier != name);
         headers.push((name, value));
-        Self { changed_headers: Some(headers.into()), ..self }
+        Self { headers: HeaderList::Changed(headers.into()), ..self }
     }
 
     pub(super) fn without_body(self) -> Self {
@@ -152,7 +163,7 @@ impl Reply {
 impl Clone for Reply {
     #[inline(always)]
     fn clone(&self) -> Self {
-        Self { changed_headers: self.changed_headers.clone(), body: self.body.clone(), ..*self }
+        Self { status: self.status, headers: self.headers.clone(), body: self.body.clone() }
     }
 }
 
@@ -181,7 +192,6 @@ pub(super) enum Content {
 }
 
 impl Content {
-    #[inline]
     fn headers(self) -> StaticHeaders {
         const NO_STORE: (&str, &str) = ("cache-control", "no-store");
         const NO_SNIFF: (&str, &str) = ("x-content-type-options", "nosniff");

@@ -49,7 +49,13 @@ impl fmt::Debug for Headers<'_> {
 
 #[inline(always)]
 pub(super) fn accepts_health_json(request: &impl Request) -> bool {
-    request.headers("accept").any(names_health_json)
+    // A loop, since `any` is not inlined into the adapters' fast path.
+    for accept in request.headers("accept") {
+        if names_health_json(accept) {
+            return true;
+        }
+    }
+    false
 }
 
 /// Whether one `Accept` header names `application/health+json`, with a weight above zero.
