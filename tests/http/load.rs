@@ -148,12 +148,14 @@ async fn readiness_is_never_early_and_the_log_has_no_line_for_a_probe() {
         (health([Check::startup("migrations", started.clone())]), started)
     };
     on_each_mount(setup, async |ask, started| {
-        for _ in 0..100 {
+        for round in 0..100 {
             assert_eq!((timed(&ask, "/readyz").await.0, timed(&ask, "/livez").await.0), (503, 200));
+            let logged = log::take();
+            assert_eq!(logged.contains("migrations"), round == 0, "round {round}: {logged}");
         }
         started.pass();
         assert_eq!(timed(&ask, "/readyz").await.0, 200);
-        assert_eq!(log::take().matches("check=migrations").count(), 2);
+        assert!(log::take().contains("check=migrations"));
     })
     .await;
 }
