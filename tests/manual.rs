@@ -13,6 +13,7 @@ pages! {
     checks: "../docs/checks.md",
     deployment: "../docs/deployment.md",
     frameworks: "../docs/frameworks.md",
+    getting_started: "../docs/getting-started.md",
     http: "../docs/http.md",
     operating: "../docs/operating.md",
     patterns: "../docs/patterns.md",
