@@ -25,6 +25,7 @@ impl Health {
     }
 
     /// Whether a drain has begun.
+    #[inline]
     pub fn is_draining(&self) -> bool {
         self.engine().context.lifecycle.is_draining()
     }
