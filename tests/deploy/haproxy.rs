@@ -25,7 +25,7 @@ use crate::support::{code_block, eventually, free_address, health, ms, secs};
 
 const CLIENTS: usize = 32;
 
-/// A client that keeps its connection, and never sends a request twice.
+/// A client that keeps its connection, and repeats no request that a server may have begun.
 trait Client {
     fn new(front: SocketAddr) -> Self;
     async fn call(&mut self) -> Result<(), Box<dyn Error>>;
@@ -71,18 +71,20 @@ impl Client for Grpc {
     async fn call(&mut self) -> Result<(), Box<dyn Error>> {
         let request = HealthCheckRequest { service: "liveness".into() };
         let answer = match self.0.check(request.clone()).await {
-            Err(status) if was_never_sent(&status) => self.0.check(request).await,
+            Err(status) if crossed_goaway(&status) => self.0.check(request).await,
             answer => answer,
         };
         Ok(answer.map(drop)?)
     }
 }
 
-/// tonic's client cancels a call that is still in its own queue when GOAWAY arrives, and does not
-/// move it to the next connection. No server can prevent that, since none has seen the call.
-fn was_never_sent(status: &tonic::Status) -> bool {
-    std::iter::successors(status.source(), |&error| error.source())
-        .any(|error| error.downcast_ref().is_some_and(hyper::Error::is_canceled))
+/// HTTP/2 leaves it to the client to move a call that crosses GOAWAY to the next connection, and
+/// tonic's does not. Such a call was still in hyper's queue, or is one that GOAWAY has declined.
+fn crossed_goaway(status: &tonic::Status) -> bool {
+    let causes = std::iter::successors(status.source(), |&error| error.source());
+    causes.filter_map(|error| error.downcast_ref::<hyper::Error>()).any(|error| {
+        error.is_canceled() || format!("{error:?}").contains(r#"GoAway(b"", NO_ERROR, Remote)"#)
+    })
 }
 
 /// How many servers have passed a check and are in rotation.
