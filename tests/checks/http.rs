@@ -12,6 +12,9 @@ use axum::routing::get;
 use futures_util::{StreamExt, stream};
 use healthz::http::Get;
 use healthz::{Check, Probe, Source};
+use hyper::server::conn::http1;
+use hyper_util::rt::TokioIo;
+use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpListener;
 
 use crate::support::process::passed_in_own_process;
@@ -112,9 +115,13 @@ async fn a_secret_in_the_url_is_never_repeated() {
 async fn a_server_that_keeps_its_connections_but_closes_its_listener_fails() {
     let address = free_address();
     let listener = TcpListener::bind(address).await.unwrap();
-    // Each connection has a task of its own, which outlives this one.
-    let app = Router::new().route("/", get(async || "ok"));
-    let accepting = tokio::spawn(axum::serve(listener, app).into_future());
+    let app = TowerToHyperService::new(Router::new().route("/", get(async || "ok")));
+    // Unlike `axum::serve`, this leaves its connections open when it ends.
+    let accepting = tokio::spawn(async move {
+        while let Ok((socket, _)) = listener.accept().await {
+            tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(socket), app.clone()));
+        }
+    });
     let source = healthz::http::get(format!("http://{address}"))
         .client(|client| client.pool_max_idle_per_host(8));
     assert_eq!(reason(&source).await, "");
@@ -123,7 +130,7 @@ async fn a_server_that_keeps_its_connections_but_closes_its_listener_fails() {
     assert_eq!(reason(&source).await, "REFUSED");
 }
 
-#[tokio::test(flavor = "multi_thread")]
+#[tokio::test]
 async fn the_proxy_of_the_environment_answers_for_other_hosts_but_never_for_loopback() {
     let proxy = serve(Router::new().fallback(async || "the proxy")).await;
     let setup = format!(

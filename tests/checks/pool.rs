@@ -165,6 +165,19 @@ async fn a_leak_is_exhausted_after_a_minute_however_soon_the_pool_gives_up() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_outage_of_the_server_does_not_count_towards_a_leak() {
+    let model = Model::new();
+    let (source, _held) = (ping(model.clone()), model.hold_all());
+    for (to_a_newcomer, expected) in
+        [("", "~BUSY"), ("REFUSED", "REFUSED"), ("", "~BUSY"), ("", "EXHAUSTED")]
+    {
+        model.state().to_a_newcomer = to_a_newcomer;
+        assert_eq!(reason(&source).await, expected);
+        sleep(secs(60)).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn steady_overload_stays_ready_for_far_longer_than_the_leak_limit() {
     for (to_a_newcomer, period) in [("", 1), ("EXHAUSTED", 1), ("", 90)] {
         let model = Model::new();

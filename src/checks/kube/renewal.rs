@@ -28,7 +28,8 @@ type Decide = dyn Fn() -> Option<String> + Send + Sync;
 ///
 /// It creates the Lease if it is missing, and otherwise updates its cached copy with one request.
 /// After a conflict, a deletion or an error of the server it reads the Lease again, for three
-/// attempts in all. A default client adds [retries of its own](super) to each request. It needs `get`, `create` and `update` on leases.
+/// attempts in all. A default client adds [retries of its own](super) to each request. It needs
+/// `get`, `create` and `update` on leases.
 ///
 /// This is a heartbeat, not an election: it overwrites any other holder.
 #[must_use = "a source does nothing until it is given to a `Check`"]

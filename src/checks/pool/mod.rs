@@ -54,12 +54,12 @@
 //! # }
 //! ```
 
-mod ping;
 mod queue;
+mod source;
 
 use std::time::Duration;
 
-pub use self::ping::{Ping, ping};
+pub use self::source::{Ping, ping};
 use crate::{Failure, Unit, measure};
 
 /// How long a step may take once the server is known to answer. It is under the default timeout of

@@ -17,9 +17,12 @@ const MOST_TASKS: usize = 128;
 /// A source that runs `SELECT 1` on a connection from `pool`. For SQLite it reads the file.
 ///
 /// A pool that is only busy degrades the check, as `BUSY`, and a leak fails it as `EXHAUSTED`;
-/// [`pool::ping`] has the rules. The other reasons are `REFUSED`, `UNREACHABLE`, `UNRESOLVED`,
-/// `DISCONNECTED`, `TIMEOUT`, `UNAUTHORIZED`, `FORBIDDEN`, `UNAVAILABLE`, `NOT_FOUND` and, for
-/// SQLite, `CORRUPT`. A run that fails or times out closes its connection, except with SQLite.
+/// [`pool::ping`] has the rules. The pool's `after_connect` also runs on the connection that the
+/// check opens outside the pool.
+///
+/// The other reasons are `REFUSED`, `UNREACHABLE`, `UNRESOLVED`, `DISCONNECTED`, `TIMEOUT`,
+/// `UNAUTHORIZED`, `FORBIDDEN`, `UNAVAILABLE`, `NOT_FOUND` and, for SQLite, `CORRUPT`. A run that
+/// fails or times out closes its connection, except with SQLite.
 ///
 /// # What a pass does not prove
 ///

@@ -75,7 +75,7 @@ impl<P: Pool> Ping<P> {
     }
 
     async fn served(&self, connection: P::Connection) -> Result<(), Failure> {
-        *self.waiter.lock() = None;
+        self.stop_waiting();
         self.queue.ping(connection).await
     }
 
@@ -85,6 +85,10 @@ impl<P: Pool> Ping<P> {
         waiter.take_if(|waiter| waiter.has_left());
         waiter.get_or_insert_with(|| Waiter::join(self.queue.clone())).waited()
     }
+
+    fn stop_waiting(&self) {
+        *self.waiter.lock() = None;
+    }
 }
 
 impl<P: Pool> Source for Ping<P> {
@@ -92,7 +96,11 @@ impl<P: Pool> Source for Ping<P> {
         self.queue.pool.usage().measure();
         let outside = match self.race().await? {
             Either::Left(connection) => return self.served(connection).await,
-            Either::Right(Err(failure)) if !is_refused_login(&failure) => return Err(failure),
+            Either::Right(Err(failure)) if !is_refused_login(&failure) => {
+                // Our places would fill the pool with attempts to connect.
+                self.stop_waiting();
+                return Err(failure);
+            }
             Either::Right(outside) => outside,
         };
         if !self.queue.is_at_maximum() {
