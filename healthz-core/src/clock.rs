@@ -2,6 +2,8 @@
 
 use std::ops::Add;
 use std::pin::pin;
+use std::sync::atomic::AtomicI64;
+use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{LazyLock, mpsc};
 use std::time::{Duration, SystemTime};
 
@@ -115,5 +117,24 @@ impl Add<Duration> for Moment {
         // A century is a third of what fits.
         let nanos = duration.as_secs() * 1_000_000_000 + u64::from(duration.subsec_nanos());
         Self(self.0.saturating_add_unsigned(nanos))
+    }
+}
+
+/// A moment that threads share without a lock.
+pub(crate) struct SharedMoment(AtomicI64);
+
+impl SharedMoment {
+    pub(crate) fn new(moment: Moment) -> Self {
+        Self(moment.0.into())
+    }
+
+    #[inline]
+    pub(crate) fn get(&self) -> Moment {
+        Moment(self.0.load(Acquire))
+    }
+
+    #[inline]
+    pub(crate) fn set(&self, moment: Moment) {
+        self.0.store(moment.0, Release);
     }
 }

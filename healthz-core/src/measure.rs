@@ -3,9 +3,11 @@
 use std::cell::RefCell;
 use std::fmt::{self, Display};
 use std::mem;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+use crate::failure::Failure;
 use crate::log::log;
 
 const MOST_NAMES: usize = 8;
@@ -57,22 +59,18 @@ pub fn measure(name: &'static str, value: f64, unit: Unit) {
     }
 }
 
-/// Does `work`, and adds what it measures to `taken`, also if it panics.
-pub(crate) fn collect<T>(taken: &mut Vec<Measurement>, work: impl FnOnce() -> T) -> T {
-    struct Scope<'a> {
-        taken: &'a mut Vec<Measurement>,
-        outer: Option<Vec<Measurement>>,
-    }
-
-    impl Drop for Scope<'_> {
-        fn drop(&mut self) {
-            *self.taken = OF_THIS_RUN.replace(self.outer.take()).unwrap_or_default();
-        }
-    }
-
-    let outer = OF_THIS_RUN.replace(Some(mem::take(taken)));
-    let _scope = Scope { taken, outer };
-    work()
+/// Does `work`, which is user code, and adds what it measures to `taken`. A panic is a failure.
+#[inline]
+pub(crate) fn collect<T>(
+    taken: &mut Vec<Measurement>,
+    work: impl FnOnce() -> T,
+) -> Result<T, Failure> {
+    // While the thread shuts down there is no storage, and nothing is measured.
+    let swap = |new| OF_THIS_RUN.try_with(|run| run.replace(new)).unwrap_or_default();
+    let outer = swap(Some(mem::take(taken)));
+    let result = catch_unwind(AssertUnwindSafe(work));
+    *taken = swap(outer).unwrap_or_default();
+    result.map_err(|panic| Failure::panic(&*panic))
 }
 
 /// A number that a run has reported with [`measure`].

@@ -25,10 +25,14 @@ pub(crate) trait Listener: Send + Sync {
 impl Signal {
     /// Call it with no lock held, and even if nothing changed: another thread may have made the
     /// change and not yet told. When it returns, every listener has heard.
+    #[inline]
     pub(crate) fn raise(&self) {
-        if self.audience.load(SeqCst) == 0 {
-            return;
+        if self.audience.load(SeqCst) > 0 {
+            self.tell();
         }
+    }
+
+    fn tell(&self) {
         self.waiters.notify_waiters();
         let listeners: Vec<_> = self.listeners.lock().iter().filter_map(Weak::upgrade).collect();
         listeners.into_iter().for_each(Listener::hear);

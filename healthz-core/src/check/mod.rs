@@ -222,7 +222,7 @@ impl Check {
         label.is_enabled = options.enabled != Some(false);
         let source = match source {
             // A bad address, say, is a reason to switch a check off.
-            Err(_) if !label.is_enabled => AnySource::Run(Arc::new(|| async { Ok(()) })),
+            Err(_) if !label.is_enabled => AnySource::Run(Box::new(|| async { Ok(()) })),
             source => source.map_err(|error| error.to_string())?,
         };
         let options = match (&source, options.needs_a_run()) {

@@ -166,6 +166,7 @@ impl Policy {
     }
 
     /// Whether `probe` counts this check, now or once it wants a restart.
+    #[inline]
     pub(crate) fn concerns(&self, probe: Probe) -> bool {
         match probe {
             Probe::Live => self.class == Class::Liveness || !is_never(self.restart_after),

@@ -29,7 +29,8 @@ pub(crate) struct Context {
     pub(super) service: Option<ServiceJournal>,
     /// The one that the app has set, if any.
     deadline: Option<Duration>,
-    /// One for each probe. It grows whenever an answer made earlier may have become wrong.
+    /// One for each probe. It grows whenever an answer made earlier may have become wrong. It is
+    /// odd while an answer relies on it, so that a burst of changes raises it only once.
     versions: [AtomicU64; Probe::ALL.len()],
     closed: AtomicBool,
     has_run_hooks: AtomicBool,
@@ -66,6 +67,7 @@ impl Context {
         context
     }
 
+    #[inline]
     pub(super) fn deadline(&self) -> Duration {
         self.deadline.unwrap_or(DEFAULT_DEADLINE)
     }
@@ -80,11 +82,18 @@ impl Context {
         self.versions[probe as usize].load(SeqCst)
     }
 
+    /// The version for an answer that is about to be made.
+    pub(super) fn rely_on_version(&self, probe: Probe) -> u64 {
+        self.versions[probe as usize].fetch_or(1, SeqCst) | 1
+    }
+
     /// Call it under the lock that guards the change, so that whoever can see the change cannot be
     /// served an older answer. Then, without the lock, raise `changed`.
+    #[inline]
     pub(super) fn outdate(&self, is_affected: impl Fn(Probe) -> bool) {
         for probe in Probe::ALL.into_iter().filter(|&probe| is_affected(probe)) {
-            self.versions[probe as usize].fetch_add(1, SeqCst);
+            let next = |version| (version % 2 == 1).then_some(version + 1);
+            let _ = self.versions[probe as usize].fetch_update(SeqCst, SeqCst, next);
         }
     }
 
@@ -113,6 +122,7 @@ impl Context {
         self.has_run_hooks.store(true, SeqCst);
     }
 
+    #[inline]
     pub(super) fn has_run_hooks(&self) -> bool {
         self.has_run_hooks.load(SeqCst)
     }

@@ -14,12 +14,14 @@ pub(crate) struct Question {
     /// Only this check or group.
     pub(crate) name: Option<String>,
     pub(crate) exclude: BTreeSet<Vec<u8>>,
+    /// Only the verdict and the reason are wanted, so the report may leave out checks that pass.
+    pub(crate) is_brief: bool,
 }
 
 impl Question {
     /// About every check that `probe` asks.
     pub(crate) fn probe(probe: Probe) -> Self {
-        Self { probe, name: None, exclude: BTreeSet::new() }
+        Self { probe, name: None, exclude: BTreeSet::new(), is_brief: false }
     }
 
     /// About one check or group, of any class.
@@ -33,6 +35,7 @@ impl Question {
     }
 
     /// Its checks in their order, each with why it is left out, if it is.
+    #[inline]
     pub(super) fn select<'a>(
         &'a self,
         registry: &'a Registry,
@@ -62,6 +65,7 @@ impl Question {
         if self.name.is_none() && self.probe == Probe::Ready { registry.len() } else { 0 }
     }
 
+    #[cold]
     fn exclusion(&self, node: &Node) -> Option<Exclusion> {
         let is_excluded = |name: &&Arc<str>| self.exclude.contains(name.as_bytes());
         if is_excluded(&&node.label.name) {

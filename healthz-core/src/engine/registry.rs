@@ -39,6 +39,7 @@ impl Registry {
     }
 
     /// The check or the group with this name or, without one, every check.
+    #[inline]
     pub(super) fn named(&self, name: Option<&str>) -> impl Iterator<Item = &Arc<Node>> + use<'_> {
         let range = match name.map(|name| (self.places.get(name), self.groups.get(name))) {
             None => self.checks.range(..),

@@ -1,6 +1,8 @@
 //! Starts the runs that a probe needs, and waits for them. Probes that come together share a round.
 
+use std::future::poll_fn;
 use std::sync::{Arc, Weak};
+use std::task::Poll;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -62,10 +64,14 @@ impl Engine {
         let round = joined.unwrap_or_else(|| self.begin(question, arrived));
         loop {
             while let Some(Awaited { node, started, limit }) = round.next_awaited() {
-                if !std::mem::replace(&mut is_open, true) {
+                if is_open {
+                    // Boxed, so that a probe that needs no timer stays small.
+                    Box::pin(limit.wait_for(node.run_ended(started))).await;
+                } else {
+                    is_open = true;
                     self.rounds.open(&round);
+                    let_the_runs_begin().await;
                 }
-                limit.wait_for(node.run_ended(started)).await;
             }
             if let Some(snapshot) = round.answer_for(arrived) {
                 return snapshot;
@@ -92,7 +98,7 @@ impl Engine {
         pause: Duration,
     ) -> Started {
         let registry = self.registry.read();
-        let (edition, version) = (registry.edition(), self.context.version(question.probe));
+        let (edition, version) = (registry.edition(), self.context.rely_on_version(question.probe));
         let mut awaited = Vec::with_capacity(question.capacity(&registry));
         let asked = question.select(&registry).filter(|(_, exclusion)| exclusion.is_none());
         awaited.extend(asked.map(|(node, _)| Awaited {
@@ -139,10 +145,23 @@ impl Engine {
     fn join(&self, question: &Question, now: Moment) -> Option<Arc<Round>> {
         let round = self.rounds.newest(question)?;
         let (edition, version) =
-            (self.registry.read().edition(), self.context.version(question.probe));
+            (self.registry.read().edition(), self.context.rely_on_version(question.probe));
         let is_fit = edition == round.edition && round.progress.lock().admits(version, now);
         is_fit.then_some(round)
     }
+}
+
+/// Goes to the back of the executor's queue. Runs that are done at once have ended by then.
+async fn let_the_runs_begin() {
+    let mut has_yielded = false;
+    poll_fn(|cx| {
+        if std::mem::replace(&mut has_yielded, true) {
+            return Poll::Ready(());
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
 }
 
 impl OpenRounds {
@@ -163,15 +182,12 @@ impl OpenRounds {
 
 impl Round {
     fn next_awaited(&self) -> Option<Awaited> {
-        let (progress, now) = (&mut *self.progress.lock(), Moment::now());
+        let progress = &mut *self.progress.lock();
         while let Some(awaited) = progress.awaited.last() {
-            match awaited.due_after_end() {
-                None if now < awaited.limit => return Some(awaited.clone()),
-                None => {
-                    progress.due_at = progress.due_at.min(now + awaited.node.policy.shortest_ttl())
-                }
-                Some(due_at) => progress.due_at = progress.due_at.min(due_at),
+            if awaited.is_underway() && awaited.limit.is_ahead() {
+                return Some(awaited.clone());
             }
+            progress.due_at = progress.due_at.min(awaited.next_due_at());
             progress.awaited.pop();
         }
         None
@@ -220,9 +236,10 @@ impl Progress {
             }
             self.version = version;
             self.awaited.retain(|awaited| {
-                let due_at = awaited.due_after_end();
-                self.due_at = self.due_at.min(due_at.unwrap_or(Moment::NEVER));
-                due_at.is_none()
+                awaited.is_underway() || {
+                    self.due_at = self.due_at.min(awaited.next_due_at());
+                    false
+                }
             });
         }
         now < self.due_at && !self.awaited.is_empty()
@@ -230,14 +247,12 @@ impl Progress {
 }
 
 impl Awaited {
-    /// When the check next falls due, if this run has ended.
-    fn due_after_end(&self) -> Option<Moment> {
-        let locked = self.node.lock();
-        match locked.verdict().underway {
-            Some(started) if started == self.started => None,
-            // Someone has started the next run, which a new probe would wait for.
-            Some(started) => Some(started),
-            None => Some(locked.verdict().due_at),
-        }
+    fn is_underway(&self) -> bool {
+        self.node.running_since.get() == self.started
+    }
+
+    /// The earliest moment at which the run after this one can be due.
+    fn next_due_at(&self) -> Moment {
+        self.started + self.node.policy.shortest_ttl()
     }
 }

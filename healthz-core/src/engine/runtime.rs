@@ -61,6 +61,7 @@ impl AppRuntime {
         let _keeps_sentinel = self.keeps_sentinel.lock().take();
     }
 
+    #[inline]
     pub(super) fn is_gone(&self) -> bool {
         self.is_gone.load(SeqCst)
     }

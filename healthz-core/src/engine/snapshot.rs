@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::node::Node;
 use super::{Engine, Question};
 use crate::clock::Moment;
-use crate::probe::{Probe, Status};
+use crate::probe::Status;
 use crate::report::{CheckReport, Report};
 use crate::state::Verdict;
 
@@ -45,8 +45,8 @@ pub(super) enum Meanwhile {
 
 impl Engine {
     /// The report as it stands. It starts no run and waits for none.
-    #[allow(dead_code, reason = "only the page uses it")]
-    pub(crate) fn glance(&self, probe: Probe) -> Report {
+    #[cfg(feature = "html")]
+    pub(crate) fn glance(&self, probe: crate::Probe) -> Report {
         let snapshot = self.snapshot(&Question::probe(probe), Meanwhile::AsItIs);
         snapshot.report.unwrap_or_else(|| Report::of(Vec::new()))
     }
@@ -55,14 +55,16 @@ impl Engine {
     /// could each pass at a different moment, and never all together.
     pub(super) fn snapshot(&self, question: &Question, meanwhile: Meanwhile) -> Snapshot {
         let (probe, registry) = (question.probe, self.registry.read());
-        let (version, is_single) = (self.context.version(probe), question.is_single(&registry));
+        let (version, is_single) =
+            (self.context.rely_on_version(probe), question.is_single(&registry));
         let mut held = Vec::with_capacity(question.capacity(&registry));
-        held.extend(
-            question.select(&registry).map(|(node, left_out)| (node, node.lock(), left_out)),
-        );
+        for (node, left_out) in question.select(&registry) {
+            held.push((node, node.lock(), left_out));
+        }
 
         let mut snapshot = Snapshot::new(Moment::now(), version);
-        let (mut checks, mut news) = (Vec::with_capacity(held.len()), Vec::new());
+        let mut checks = Vec::with_capacity(if question.is_brief { 0 } else { held.len() });
+        let mut news = Vec::new();
         let now = snapshot.taken_at;
         for (node, locked, left_out) in &mut held {
             let only_for_restart = node.policy.counts_only_for_restart(probe);
@@ -72,17 +74,22 @@ impl Engine {
                 }
                 continue;
             }
-            news.extend(locked.catch_up(now).map(|news| (node.clone(), news)));
+            if let Some(found) = locked.catch_up(now) {
+                news.push((node.clone(), found));
+            }
             let verdict = locked.verdict();
             snapshot.changes_at = snapshot.changes_at.min(verdict.changes_at);
             snapshot.due_at = snapshot.due_at.min(verdict.due_at);
             if only_for_restart && !verdict.wants_restart && !is_single {
                 continue;
             }
-            let mut check = locked.report(now);
             if !only_for_restart {
                 snapshot.note_waits(node, verdict, checks.len());
             }
+            if question.is_brief && verdict.status == Status::Passing {
+                continue;
+            }
+            let mut check = locked.report(now);
             if meanwhile == Meanwhile::AsItWas && !check.is_settled {
                 check.rewind();
             }
@@ -113,6 +120,7 @@ impl Snapshot {
     }
 
     /// Notes what a probe would still wait for in the check at `index` of the report.
+    #[inline]
     fn note_waits(&mut self, node: &Arc<Node>, verdict: &Verdict, index: usize) {
         self.is_awaited |= node.wait_limit(verdict).is_some_and(|limit| self.taken_at < limit);
         if !node.is_settled(verdict, self.taken_at) {

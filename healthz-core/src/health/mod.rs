@@ -70,7 +70,7 @@ impl Health {
         if let Some(status) = memo.get(&engine.context, probe) {
             return status;
         }
-        let snapshot = engine.ask(&Question::probe(probe)).await;
+        let snapshot = engine.ask(&Question { is_brief: true, ..Question::probe(probe) }).await;
         let status = snapshot.report.as_ref().map_or(Status::Failing, Report::status);
         memo.set(&snapshot, &status);
         status

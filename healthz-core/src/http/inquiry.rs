@@ -55,7 +55,8 @@ impl<'a> Inquiry<'a> {
 
     pub(super) fn into_asked(self, endpoints: &Endpoints, path: &str) -> Asked {
         let (probe, name) = (endpoints.probe(self.view.root), self.name.map(Cow::into_owned));
-        let question = Question { probe, name, exclude: self.exclude };
+        let is_brief = self.view.style == Style::Plain && endpoints.format == Format::Etcd;
+        let question = Question { probe, name, exclude: self.exclude, is_brief };
         Asked { question, path: path.into(), is_paused: self.is_paused }
     }
 }

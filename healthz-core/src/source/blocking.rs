@@ -1,6 +1,5 @@
 //! Runs code that blocks on a thread of its own.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use tokio::runtime::Handle;
@@ -98,13 +97,13 @@ impl DetachedThread {
         std::thread::Builder::new().name("healthz-blocking".into()).spawn(move || {
             let _context = runtime.as_ref().map(Handle::enter);
             let mut measured = Vec::new();
-            let result = collect(&mut measured, || catch_unwind(AssertUnwindSafe(work)));
+            let result = collect(&mut measured, work);
             // Before the result, or the next run could find the room still taken.
             drop(room);
             let _ = sender.send((result, measured));
         })?;
         let (result, measured) = receiver.await?;
         measured.iter().for_each(|taken| measure(taken.name(), taken.value(), taken.unit()));
-        result.unwrap_or_else(|panic| Err(Failure::panic(&*panic)))
+        result?
     }
 }

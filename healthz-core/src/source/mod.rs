@@ -93,7 +93,7 @@ impl<S: Source> Runnable for S {
 
 /// A source with its type erased.
 pub(crate) enum AnySource {
-    Run(Arc<dyn Runnable>),
+    Run(Box<dyn Runnable>),
     Handle(Arc<dyn Handle>),
 }
 
@@ -107,7 +107,7 @@ impl AnySource {
         source.validate_source()?;
         Ok(match source.__handle() {
             Some(HandleRef(handle)) => Self::Handle(handle),
-            None => Self::Run(Arc::new(source)),
+            None => Self::Run(Box::new(source)),
         })
     }
 }

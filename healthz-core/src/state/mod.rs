@@ -89,6 +89,7 @@ impl State {
 
     /// Begins a run if one is due. True if it did: the caller must then give it a task. While an
     /// earlier run is overdue, one that falls due counts as `TIMEOUT` instead.
+    #[inline]
     pub(crate) fn begin_if_due(&mut self, policy: &Policy, now: Moment) -> bool {
         if now < self.due_at(policy, now) {
             return false;
@@ -103,6 +104,7 @@ impl State {
     }
 
     /// Counts a run that is past its timeout, whether or not its task has noticed.
+    #[inline]
     pub(crate) fn time_out(&mut self, policy: &Policy, now: Moment) {
         let Phase::Running { started } = self.phase else { return };
         let ended = started + policy.timeout;
@@ -114,12 +116,14 @@ impl State {
     }
 
     /// Counts the outcome of the run in flight, unless it comes too late.
+    #[inline]
     pub(crate) fn finish(&mut self, policy: &Policy, outcome: Outcome, now: Moment) {
         if let Phase::Running { started } = self.phase {
             self.count(policy, outcome, Run { started, ended: now });
         }
     }
 
+    #[inline]
     pub(crate) fn enter(&mut self, phase: Phase) {
         if !self.phase.is_final() || phase == Phase::Removed {
             self.phase = phase;
@@ -146,6 +150,7 @@ impl State {
         }
     }
 
+    #[inline]
     fn count(&mut self, policy: &Policy, outcome: Outcome, run: Run) {
         let after_gap = run.ended >= self.stale_at();
         if after_gap {
@@ -172,6 +177,7 @@ impl State {
     }
 
     /// Makes the last outcome, which came about at `at`, the standing one.
+    #[inline]
     fn decide(&mut self, policy: &Policy, at: Moment) {
         self.streak = 0;
         let earlier = self.outage.take();
@@ -189,10 +195,12 @@ impl State {
         }
     }
 
+    #[inline]
     fn lifetime(&self, policy: &Policy) -> Lifetime {
         if hard_failure(&self.last).is_some() { policy.failure } else { policy.pass }
     }
 
+    #[inline]
     fn stale_at(&self) -> Moment {
         match self.origin {
             Origin::Run { stale_at, .. } => stale_at,

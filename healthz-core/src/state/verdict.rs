@@ -64,18 +64,20 @@ impl Verdict {
     }
 
     /// Whether an answer made from `earlier` can no longer be served for as long as it promised.
+    #[inline]
     pub(crate) fn outdates(&self, earlier: &Self) -> bool {
         self.changes_at < earlier.changes_at
             || self.due_at < earlier.due_at
             || self.status != earlier.status
             || self.basis != earlier.basis
             || self.wants_restart != earlier.wants_restart
-            || self.is_pending() != earlier.is_pending()
-            || self.reason() != earlier.reason()
+            || (self.failure.is_some()
+                && (self.is_pending(), self.reason()) != (earlier.is_pending(), earlier.reason()))
     }
 }
 
 impl State {
+    #[inline(always)]
     pub(crate) fn verdict(&self, policy: &Policy, now: Moment) -> Verdict {
         if self.phase.is_final() {
             return self.final_verdict(now);
@@ -86,6 +88,13 @@ impl State {
             underway: self.underway(policy),
             ..Verdict::PASSING
         };
+        if self.last.is_err() || self.outage.is_some() || now >= self.stale_at() {
+            self.add_trouble(&mut verdict, policy, now);
+        }
+        verdict
+    }
+
+    fn add_trouble(&self, verdict: &mut Verdict, policy: &Policy, now: Moment) {
         let (failure, since) = if let Origin::Nothing = self.origin {
             verdict.basis = Basis::Nothing;
             (Failure::pending(), now)
@@ -110,18 +119,15 @@ impl State {
             }
             (outage.failure.clone(), outage.since)
         } else {
-            if let Err(short_of_failing) = &self.last {
-                verdict.status = Status::Degraded;
-                verdict.failure = Some(short_of_failing.clone());
-            }
-            return verdict;
+            // A warning, or a failure short of the threshold.
+            (verdict.status, verdict.failure) = (Status::Degraded, self.last.clone().err());
+            return;
         };
         verdict.failure = Some(failure);
         verdict.outage_since = since;
         verdict.fails_at = self.fails_at(policy, since);
         verdict.status = if now >= verdict.fails_at { Status::Failing } else { Status::Degraded };
         verdict.changes_at = verdict.changes_at.min(verdict.fails_at.if_after(now));
-        verdict
     }
 
     fn final_verdict(&self, now: Moment) -> Verdict {
@@ -137,6 +143,7 @@ impl State {
         }
     }
 
+    #[inline]
     pub(super) fn due_at(&self, policy: &Policy, now: Moment) -> Moment {
         match (self.phase, self.origin) {
             (Phase::Idle, Origin::Nothing) => now,
@@ -157,6 +164,7 @@ impl State {
         }
     }
 
+    #[inline]
     fn underway(&self, policy: &Policy) -> Option<Moment> {
         match self.origin {
             Origin::Handle { underway, .. } => underway,
@@ -191,6 +199,7 @@ impl State {
     }
 
     /// When time alone could next change the outcome that the verdict rests on.
+    #[inline]
     fn changes_at(&self, policy: &Policy, now: Moment) -> Moment {
         let times_out_at = match (self.phase, self.origin) {
             (_, Origin::Handle { until, .. }) => return until,

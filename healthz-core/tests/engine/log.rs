@@ -125,9 +125,9 @@ async fn a_start_logs_no_warning_and_is_ready_only_when_every_check_has_answered
         [
             "INFO healthz: check pending check=cache reason=PENDING",
             "INFO healthz: service not ready check=cache reason=PENDING",
-            "INFO healthz: check recovered check=cache",
+            "INFO healthz: check passing check=cache",
             "INFO healthz: check pending check=db reason=PENDING",
-            "INFO healthz: check recovered check=db",
+            "INFO healthz: check passing check=db",
             "INFO healthz: service ready",
         ]
     );

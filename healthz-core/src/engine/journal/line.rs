@@ -20,11 +20,20 @@ pub(in crate::engine) struct Line {
     failure: Option<Failure>,
 }
 
+/// What the check's last line said.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Before {
+    Nothing,
+    Pending,
+    Other,
+}
+
 impl Line {
-    pub(super) fn of_check(node: &Node, verdict: &Verdict, is_first: bool) -> Self {
+    pub(super) fn of_check(node: &Node, verdict: &Verdict, before: Before) -> Self {
         let (level, message) = match verdict.status {
             Status::Passing if !node.label.is_enabled => (Level::INFO, "check off"),
-            Status::Passing if is_first => (Level::DEBUG, "check passing"),
+            Status::Passing if before == Before::Nothing => (Level::DEBUG, "check passing"),
+            Status::Passing if before == Before::Pending => (Level::INFO, "check passing"),
             Status::Passing => (Level::INFO, "check recovered"),
             _ if verdict.is_pending() => (Level::INFO, "check pending"),
             Status::Degraded => (Level::WARN, "check degraded"),

@@ -6,6 +6,7 @@ mod service;
 use std::sync::Arc;
 use std::time::Duration;
 
+use self::line::Before;
 pub(super) use self::line::Line;
 use self::service::Effects;
 pub(super) use self::service::ServiceJournal;
@@ -14,7 +15,7 @@ use crate::clock::Moment;
 use crate::failure::Failure;
 use crate::probe::Status;
 use crate::report::{Change, HISTORY_LENGTH, History};
-use crate::state::Verdict;
+use crate::state::{Phase, Verdict};
 
 /// Many errors hold a port or a time, and so differ at each run.
 const PAUSE_BETWEEN_DETAILS: Duration = Duration::from_secs(60);
@@ -41,33 +42,31 @@ impl Journal {
         self.history.clone()
     }
 
-    /// Records what is new in `verdict`. Gives the time of a line that is still owed, else never.
+    #[inline]
+    pub(super) fn has_nothing_to_note(&self, verdict: &Verdict) -> bool {
+        verdict.status == Status::Passing
+            && self.logged.as_ref().is_some_and(|logged| logged.status == Status::Passing)
+    }
+
+    /// Records what is new in `verdict`. Gives the lines to log, and the time of a line that is
+    /// still owed, else never.
     pub(super) fn note(
         &mut self,
         node: &Node,
+        phase: Phase,
         verdict: &Verdict,
         now: Moment,
-        lines: &mut Vec<Line>,
-    ) -> Moment {
-        let still_passes = verdict.status == Status::Passing
-            && self.logged.as_ref().is_some_and(|logged| logged.status == Status::Passing);
-        if still_passes {
-            return Moment::NEVER;
+    ) -> (Vec<Line>, Moment) {
+        let (mut lines, mut owed_at) = (Vec::new(), Moment::NEVER);
+        if phase == Phase::Removed {
+            self.effects.change(node, Some(&Verdict::PASSING), &mut lines);
+        } else if !node.has_runs || node.is_settled(verdict, now) {
+            owed_at = self.log(node, verdict, now, &mut lines);
+            self.effects.change(node, Some(verdict), &mut lines);
+        } else if self.logged.is_none() {
+            self.effects.change(node, None, &mut lines);
         }
-        if node.has_runs && !node.is_settled(verdict, now) {
-            if self.logged.is_none() {
-                self.effects.change(node, None, lines);
-            }
-            return Moment::NEVER;
-        }
-        let owed_at = self.log(node, verdict, now, lines);
-        self.effects.change(node, Some(verdict), lines);
-        owed_at
-    }
-
-    /// The check has been removed, so it no longer holds the service back.
-    pub(super) fn close(&mut self, node: &Node, lines: &mut Vec<Line>) {
-        self.effects.change(node, Some(&Verdict::PASSING), lines);
+        (lines, owed_at)
     }
 
     fn log(
@@ -78,7 +77,12 @@ impl Journal {
         lines: &mut Vec<Line>,
     ) -> Moment {
         let logged = self.logged.as_ref();
-        let (is_first, failure) = (logged.is_none(), logged.and_then(|last| last.failure.as_ref()));
+        let failure = logged.and_then(|last| last.failure.as_ref());
+        let before = match failure {
+            _ if logged.is_none() => Before::Nothing,
+            Some(failure) if failure.is_pending() => Before::Pending,
+            _ => Before::Other,
+        };
         let is_change = logged.is_none_or(|last| last.status != verdict.status)
             || failure.map_or("", Failure::reason) != verdict.reason();
         let has_new_detail = failure.and_then(Failure::private_detail)
@@ -100,7 +104,7 @@ impl Journal {
                 _ => self.next_detail_at = Some(now + PAUSE_BETWEEN_DETAILS),
             }
         }
-        lines.push(Line::of_check(node, verdict, is_first));
+        lines.push(Line::of_check(node, verdict, before));
         let Verdict { status, wants_restart, .. } = *verdict;
         self.logged = Some(Logged { status, failure: verdict.failure.clone(), wants_restart });
         Moment::NEVER

@@ -14,7 +14,7 @@ use self::update::Inner;
 pub(crate) use self::update::News;
 use super::context::Context;
 use crate::check::{Label, Policy, ValidCheck};
-use crate::clock::Moment;
+use crate::clock::{Moment, SharedMoment};
 use crate::failure::{Failure, Kind, Outcome};
 use crate::log::log;
 use crate::probe::{Probe, Status};
@@ -33,6 +33,8 @@ pub(crate) struct Node {
     pub(super) policy: Policy,
     pub(super) context: Arc<Context>,
     inner: Mutex<Inner>,
+    /// The start of the run in flight, else never, for those who need to know no more than that.
+    pub(super) running_since: SharedMoment,
 }
 
 impl Node {
@@ -42,6 +44,7 @@ impl Node {
             label: Arc::new(label),
             has_runs: matches!(source, AnySource::Run(_)),
             changed: Signal::default(),
+            running_since: SharedMoment::new(Moment::NEVER),
             policy,
             context,
             inner: Mutex::new(Inner::new(source)),
@@ -68,7 +71,7 @@ impl Node {
         self.change(|state, _| state.enter(Phase::Removed));
         // Its task must hear, even if the verdict was the same before.
         self.changed.raise();
-        let source = self.lock().take_source();
+        let source = self.lock().source().take();
         if catch_unwind(AssertUnwindSafe(|| drop(source))).is_err() {
             let check = self.label.name.clone();
             log(move || tracing::error!(target: "healthz", %check, "a source panicked in `drop`"));
@@ -97,6 +100,7 @@ impl Node {
     }
 
     /// Until when a probe waits for the run under way, if there is one that it waits for.
+    #[inline]
     pub(super) fn wait_limit(&self, verdict: &Verdict) -> Option<Moment> {
         let started =
             verdict.underway.filter(|_| self.has_runs || verdict.basis != Basis::Outcome)?;
@@ -105,6 +109,7 @@ impl Node {
 
     /// False while it is `PENDING` or `STALE` only until a run that probes would wait for. Such a
     /// verdict is no change of state.
+    #[inline]
     pub(super) fn is_settled(&self, verdict: &Verdict, now: Moment) -> bool {
         verdict.basis == Basis::Outcome
             || (now < verdict.due_at

@@ -1,13 +1,13 @@
 //! Runs: detached from their callers, one at a time, timed out and contained.
 
-use std::future::poll_fn;
-use std::panic::AssertUnwindSafe;
+use std::future::{Ready, poll_fn, ready};
+use std::ops::ControlFlow;
 use std::pin::pin;
 use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use futures_util::FutureExt;
-use futures_util::future::{Either, poll_immediate, select};
+use futures_util::future::{BoxFuture, Either, select};
 
 use super::Node;
 use crate::check::shortest_wait;
@@ -17,20 +17,28 @@ use crate::measure::{Measurement, collect};
 use crate::source::{AnySource, Runnable};
 use crate::state::{Phase, Verdict};
 
+type Attempted = (Outcome, Vec<Measurement>);
+type Attempt<'a> = Either<Ready<Attempted>, BoxFuture<'a, Attempted>>;
+
 impl Node {
     /// Starts a run if one is due and the last began at least `pause` ago. Gives the verdict as the
     /// run begins.
+    #[inline]
     pub(crate) fn run_if_due(self: &Arc<Self>, now: Moment, pause: Duration) -> Verdict {
-        let (mut locked, mut begun) = (self.lock(), None);
+        let (mut locked, mut has_begun) = (self.lock(), false);
         let news = locked.update(now, |state, now| {
             let is_rested = state.last_run().is_none_or(|run| now >= run.started + pause);
-            begun = (is_rested && state.begin_if_due(&self.policy, now)).then_some(now);
+            has_begun = is_rested && state.begin_if_due(&self.policy, now);
         });
         // Made before anything is published, so that the run ends whatever happens.
-        let task = begun.map(|started| RunTask { node: self.clone(), started: Some(started) });
+        let task = has_begun.then(|| RunTask {
+            node: self.clone(),
+            source: locked.source().take(),
+            owns_phase: true,
+        });
         let verdict = locked.unlock(news);
-        if let Some(task) = task {
-            self.context.runtime.spawn(task.drive());
+        if let Some(mut task) = task {
+            self.context.runtime.spawn(async move { task.drive().await });
         }
         verdict
     }
@@ -40,70 +48,82 @@ impl Node {
         self.changed.until(|| self.lock().state().phase().is_final()).await;
     }
 
-    async fn attempt(
-        &self,
-        source: &dyn Runnable,
-        started: Moment,
-        measured: &mut Vec<Measurement>,
-    ) -> Outcome {
-        let limit = started + self.policy.timeout;
-        let attempt = async {
-            // A run that has waited in the queue for all of its timeout is not worth making.
-            if !limit.is_ahead() {
-                return None;
+    /// Makes one run, with its panics contained. A run that is done at once needs no timer, and no
+    /// room for one in its task.
+    #[inline]
+    fn attempt<'a>(&'a self, source: &'a dyn Runnable, started: Moment) -> Attempt<'a> {
+        let mut measured = Vec::new();
+        let first_step = collect(&mut measured, || {
+            let mut run = source.run();
+            // If it has to wait, `see_through` polls it again with the task's waker.
+            match run.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+                Poll::Ready(outcome) => ControlFlow::Break(outcome),
+                Poll::Pending => ControlFlow::Continue(run),
             }
-            let mut run = collect(measured, || source.run());
-            let mut run = poll_fn(|cx| collect(measured, || run.as_mut().poll(cx)));
-            // A run that is done at once needs no timer, and no room for one.
-            if let Some(outcome) = poll_immediate(&mut run).await {
-                return Some(outcome);
+        });
+        match first_step.unwrap_or_else(|panic| ControlFlow::Break(Err(panic))) {
+            ControlFlow::Break(outcome) => Either::Left(ready((outcome, measured))),
+            ControlFlow::Continue(run) => {
+                Either::Right(Box::pin(self.see_through(run, started, measured)))
             }
-            let rest = limit.limit(async {
-                match select(pin!(self.finished()), run).await {
-                    Either::Left(_) => None,
-                    Either::Right((outcome, _)) => Some(outcome),
-                }
-            });
-            Box::pin(rest).await.flatten()
-        };
-        match AssertUnwindSafe(attempt).catch_unwind().await {
-            Ok(outcome) => outcome.unwrap_or_else(|| Err(Failure::timeout())),
-            Err(panic) => Err(Failure::panic(&*panic)),
         }
+    }
+
+    /// Goes on with a run until it ends, times out, or is no longer wanted.
+    async fn see_through(
+        &self,
+        run: BoxFuture<'_, Outcome>,
+        started: Moment,
+        mut measured: Vec<Measurement>,
+    ) -> Attempted {
+        // The run is dropped in here too, and that is user code.
+        let mut limited = pin!(async {
+            match (started + self.policy.timeout).limit(select(pin!(self.finished()), run)).await {
+                Some(Either::Right((outcome, _))) => outcome,
+                _ => Err(Failure::timeout()),
+            }
+        });
+        let step = |cx: &mut Context<'_>| {
+            collect(&mut measured, || limited.as_mut().poll(cx))
+                .unwrap_or_else(|panic| Poll::Ready(Err(panic)))
+        };
+        (poll_fn(step).await, measured)
     }
 }
 
 /// The task that owns a check's runs: one run, or the loop of a background check.
 struct RunTask {
     node: Arc<Node>,
-    /// The start of its newest run. `None` once it has handed the check back.
-    started: Option<Moment>,
+    /// Borrowed from the node for each run.
+    source: Option<AnySource>,
+    /// Whether it is still this task's turn to move the check to its next phase.
+    owns_phase: bool,
 }
 
 impl RunTask {
-    async fn drive(mut self) {
-        while let Some(started) = self.started {
-            let source = match self.node.lock().source() {
-                Some(AnySource::Run(source)) => source.clone(),
-                _ => return,
-            };
-            let mut measured = Vec::new();
-            let outcome = self.node.attempt(&*source, started, &mut measured).await;
-            let next = if self.node.policy.background { Phase::Resting } else { Phase::Idle };
-            match self.end(outcome, measured, next) {
-                Phase::Resting => {
-                    drop(source);
-                    Box::pin(self.rest()).await;
+    async fn drive(&mut self) {
+        while self.owns_phase {
+            let (outcome, measured) = match (&self.source, self.node.running_since.get()) {
+                (Some(AnySource::Run(source)), started) if started != Moment::NEVER => {
+                    self.node.attempt(&**source, started)
                 }
-                // The destructor is ours now, and probes may share this thread.
-                Phase::Removed => drop(tokio::task::spawn_blocking(|| drop(source))),
-                _ => {}
+                // It timed out, or was removed, while it waited in the queue.
+                _ => Either::Left(ready((Err(Failure::timeout()), Vec::new()))),
+            }
+            .await;
+            let next = if self.node.policy.background { Phase::Resting } else { Phase::Idle };
+            self.end(outcome, measured, next);
+            if let Some(source) = self.source.take() {
+                // The check was removed, so the destructor is ours. Probes may share this thread.
+                tokio::task::spawn_blocking(|| drop(source));
+            } else if self.owns_phase {
+                Box::pin(self.rest()).await;
             }
         }
     }
 
     /// Counts the run and enters `next` in one step, so that the next probe can start a run.
-    fn end(&mut self, outcome: Outcome, measured: Vec<Measurement>, next: Phase) -> Phase {
+    fn end(&mut self, outcome: Outcome, measured: Vec<Measurement>, next: Phase) {
         let mut locked = self.node.lock();
         if let Some(started) = locked.state().phase().run_started() {
             locked.keep_measurements(started, measured);
@@ -113,29 +133,30 @@ impl RunTask {
             state.enter(next);
         });
         let phase = locked.state().phase();
-        if phase != Phase::Resting {
-            self.started = None;
+        self.owns_phase = phase == Phase::Resting;
+        if phase != Phase::Removed && self.source.is_some() {
+            *locked.source() = self.source.take();
         }
         drop(locked);
         self.node.publish(news);
-        phase
     }
 
     /// Waits for the next background run, and begins it.
     async fn rest(&mut self) {
         let wakes_at = Moment::now() + jittered(self.node.policy.pass.fresh);
         wakes_at.limit(self.node.finished()).await;
-        self.node.change(|state, now| {
-            state.enter(Phase::Running { started: now });
-            self.started = state.phase().run_started();
-        });
+        let mut locked = self.node.lock();
+        let news =
+            locked.update(Moment::now(), |state, started| state.enter(Phase::Running { started }));
+        self.source = locked.source().take();
+        locked.unlock(news);
     }
 }
 
 impl Drop for RunTask {
     /// The runtime has dropped the task.
     fn drop(&mut self) {
-        if self.started.is_some() {
+        if self.owns_phase {
             self.end(Err(self.node.context.runtime.failure()), Vec::new(), Phase::Idle);
         }
     }

@@ -9,13 +9,14 @@ use crate::clock::Moment;
 use crate::engine::journal::{Journal, Line};
 use crate::failure::{Failure, Kind};
 use crate::measure::Measurement;
+use crate::probe::Status;
 use crate::report::{CheckReport, LastRun, RunReport};
 use crate::source::AnySource;
 use crate::source::handle::Reading;
 use crate::state::{Phase, State, Verdict};
 
 pub(super) struct Inner {
-    /// `None` once the check is retired.
+    /// `None` while a run has it, and once the check is retired.
     source: Option<AnySource>,
     state: State,
     /// The moment of the last update, and the verdict then.
@@ -32,7 +33,8 @@ impl Inner {
             source: Some(source),
             state: State::new(),
             updated_at: Moment::FIRST,
-            verdict: Verdict::PASSING,
+            // It holds for no time, so the first to look has to update it.
+            verdict: Verdict { changes_at: Moment::FIRST, ..Verdict::PASSING },
             measured: None,
             journal: Journal::default(),
         }
@@ -52,11 +54,18 @@ pub(crate) struct Locked<'a> {
 pub(crate) struct News {
     is_outdating: bool,
     has_ended_a_run: bool,
+    /// Boxed, since most updates have none.
+    messages: Option<Box<Messages>>,
+}
+
+#[derive(Default)]
+struct Messages {
     lines: Vec<Line>,
     runs: Vec<RunReport>,
 }
 
 impl Node {
+    #[inline]
     pub(crate) fn lock(&self) -> Locked<'_> {
         Locked { node: self, inner: self.inner.lock() }
     }
@@ -69,6 +78,7 @@ impl Node {
     }
 
     /// Probes are woken first, since the log and the hooks may block.
+    #[inline]
     pub(crate) fn publish(&self, news: News) {
         if news.is_outdating {
             self.context.changed.raise();
@@ -76,45 +86,50 @@ impl Node {
         if news.is_outdating || news.has_ended_a_run {
             self.changed.raise();
         }
-        news.lines.into_iter().for_each(Line::log);
-        news.runs.iter().for_each(|run| self.context.call_run_hooks(run));
+        if let Some(messages) = news.messages {
+            messages.lines.into_iter().for_each(Line::log);
+            messages.runs.iter().for_each(|run| self.context.call_run_hooks(run));
+        }
     }
 }
 
 impl Locked<'_> {
     /// As of the last update.
+    #[inline]
     pub(crate) fn verdict(&self) -> &Verdict {
         &self.inner.verdict
     }
 
+    #[inline]
     pub(crate) fn state(&self) -> &State {
         &self.inner.state
     }
 
-    pub(super) fn source(&self) -> Option<&AnySource> {
-        self.inner.source.as_ref()
+    #[inline]
+    pub(super) fn source(&mut self) -> &mut Option<AnySource> {
+        &mut self.inner.source
     }
 
-    pub(super) fn take_source(&mut self) -> Option<AnySource> {
-        self.inner.source.take()
-    }
-
+    #[inline]
     pub(super) fn keep_measurements(&mut self, started: Moment, measured: Vec<Measurement>) {
         self.inner.measured = (!measured.is_empty()).then(|| (started, Arc::new(measured)));
     }
 
     /// An update that changes nothing but the time.
+    #[inline]
     pub(crate) fn catch_up(&mut self, now: Moment) -> Option<News> {
+        let Verdict { status, changes_at, .. } = self.inner.verdict;
+        let still_passes = status == Status::Passing && now < changes_at;
+        if still_passes && self.node.has_runs && !self.node.context.runtime.is_gone() {
+            return None;
+        }
         let news = self.update(now, |_, _| {});
-        let is_empty = !news.is_outdating
-            && !news.has_ended_a_run
-            && news.lines.is_empty()
-            && news.runs.is_empty();
-        (!is_empty).then_some(news)
+        (news.is_outdating || news.has_ended_a_run || news.messages.is_some()).then_some(news)
     }
 
     /// Brings the state up to `now`, applies `change`, and takes the new verdict. If an earlier
     /// answer could now be wrong, it is outdated before the lock is let go.
+    #[inline]
     pub(super) fn update(&mut self, now: Moment, change: impl FnOnce(&mut State, Moment)) -> News {
         let (node, mut news) = (self.node, News::default());
         // The caller may have read the clock before another took the lock.
@@ -129,15 +144,21 @@ impl Locked<'_> {
 
         let inner = &mut *self.inner;
         let mut verdict = inner.state.verdict(&node.policy, now);
-        if inner.state.phase() == Phase::Removed {
-            inner.journal.close(node, &mut news.lines);
-        } else {
-            let look_again_at = inner.journal.note(node, &verdict, now, &mut news.lines);
-            verdict.changes_at = verdict.changes_at.min(look_again_at);
+        if !inner.journal.has_nothing_to_note(&verdict) {
+            let (lines, owed_at) = inner.journal.note(node, inner.state.phase(), &verdict, now);
+            verdict.changes_at = verdict.changes_at.min(owed_at);
+            if !lines.is_empty() {
+                news.messages.get_or_insert_default().lines = lines;
+            }
         }
         news.is_outdating = verdict.outdates(&inner.verdict);
         news.has_ended_a_run |=
-            inner.verdict.underway.is_some_and(|started| verdict.underway != Some(started));
+            inner.verdict.underway.is_some_and(|run| verdict.underway != Some(run));
+        node.running_since.set(match inner.state.phase() {
+            Phase::Running { started } => started,
+            _ if node.has_runs => Moment::NEVER,
+            _ => verdict.underway.unwrap_or(Moment::NEVER),
+        });
         if news.is_outdating {
             node.context.outdate(|probe| node.policy.concerns(probe));
         }
@@ -146,6 +167,7 @@ impl Locked<'_> {
     }
 
     /// Lets go of the lock, publishes, and gives the verdict.
+    #[inline]
     pub(super) fn unlock(self, news: News) -> Verdict {
         let (node, verdict) = (self.node, self.inner.verdict.clone());
         drop(self);
@@ -174,44 +196,53 @@ impl Locked<'_> {
     }
 
     /// Takes in what has happened without a task to tell of it.
+    #[inline]
     fn take_in_time(&mut self, now: Moment) {
-        let Node { label, policy, context, .. } = self.node;
-        let Inner { source, state, .. } = &mut *self.inner;
-        match source {
-            Some(AnySource::Run(_)) if context.runtime.is_gone() => {
-                state.observe(policy, Reading::steady(Err(context.runtime.failure())), now);
-            }
-            Some(AnySource::Run(_)) => state.time_out(policy, now),
-            Some(AnySource::Handle(handle)) => {
-                let mut reading = handle.read(now);
-                reading.outcome = reading.outcome.map_err(|failure| match failure.kind() {
-                    Kind::Alarm => Failure::new(label.name.to_string()),
-                    Kind::Ended if context.lifecycle.is_draining() && !state.is_in_outage() => {
-                        failure.of_kind(Kind::Warning)
-                    }
-                    _ => failure,
-                });
-                state.observe(policy, reading, now);
-            }
-            None => {}
+        let Node { policy, context, has_runs, .. } = self.node;
+        if !has_runs {
+            self.read_handle(now);
+        } else if context.runtime.is_gone() {
+            self.inner.state.observe(policy, Reading::steady(Err(context.runtime.failure())), now);
+        } else {
+            self.inner.state.time_out(policy, now);
         }
     }
 
-    /// Adds the last run to `news`, if it has been counted since the state had `counted` runs.
-    fn report_run(&self, counted: &mut u64, news: &mut News) {
-        let state = self.state();
-        if std::mem::replace(counted, state.runs_counted()) == state.runs_counted() {
+    fn read_handle(&mut self, now: Moment) {
+        let Node { label, policy, context, .. } = self.node;
+        let Inner { source: Some(AnySource::Handle(handle)), state, .. } = &mut *self.inner else {
             return;
+        };
+        let mut reading = handle.read(now);
+        reading.outcome = reading.outcome.map_err(|failure| match failure.kind() {
+            Kind::Alarm => Failure::new(label.name.to_string()),
+            Kind::Ended if context.lifecycle.is_draining() && !state.is_in_outage() => {
+                failure.of_kind(Kind::Warning)
+            }
+            _ => failure,
+        });
+        state.observe(policy, reading, now);
+    }
+
+    /// Adds the last run to `news`, if it has been counted since the state had `counted` runs.
+    #[inline]
+    fn report_run(&self, counted: &mut u64, news: &mut News) {
+        if std::mem::replace(counted, self.state().runs_counted()) != *counted {
+            news.has_ended_a_run = true;
+            if self.node.context.has_run_hooks() {
+                news.messages.get_or_insert_default().runs.extend(self.run_report());
+            }
         }
-        news.has_ended_a_run = true;
-        if let Some(run) = state.last_run().filter(|_| self.node.context.has_run_hooks()) {
-            news.runs.push(RunReport {
-                label: self.node.label.clone(),
-                failure: state.last_outcome().clone().err(),
-                took: run.ended.since(run.started),
-                measurements: self.measurements(),
-            });
-        }
+    }
+
+    fn run_report(&self) -> Option<RunReport> {
+        let run = self.state().last_run()?;
+        Some(RunReport {
+            label: self.node.label.clone(),
+            failure: self.state().last_outcome().clone().err(),
+            took: run.ended.since(run.started),
+            measurements: self.measurements(),
+        })
     }
 
     fn measurements(&self) -> Option<Arc<Vec<Measurement>>> {
