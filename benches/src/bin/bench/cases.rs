@@ -19,7 +19,7 @@ use axum::routing::get;
 use futures_util::future::LocalBoxFuture;
 use healthz::actix::HealthMiddleware;
 use healthz::axum::HealthLayer;
-use healthz::{Check, Endpoints, Health, Heartbeat, Probe, Reply};
+use healthz::{Backends, BackendsBuilder, Check, Endpoints, Health, Heartbeat, Probe, Reply};
 use http_body::Body as _;
 use tower::{Service, ServiceExt, service_fn};
 
@@ -42,12 +42,12 @@ pub fn check(n: usize) -> Check {
 
 /// With results that stay cached, but not for ever, which would spare it the clock.
 pub fn health(checks: usize) -> Health {
-    (0..checks)
-        .map(check)
-        .fold(Health::builder(), |builder, check| builder.check(check))
-        .ttl(Duration::from_secs(3600))
-        .build()
-        .unwrap()
+    health_with_ttl(checks, Duration::from_secs(3600))
+}
+
+fn health_with_ttl(checks: usize, ttl: Duration) -> Health {
+    let builder = (0..checks).map(check).fold(Health::builder(), |all, check| all.check(check));
+    builder.ttl(ttl).build().unwrap()
 }
 
 /// `with_state` turns handlers into routes once, as `axum::serve` does, instead of for each request.
@@ -86,6 +86,21 @@ pub async fn case(name: &str, checks: usize) -> Case {
         "constant axum route" => tower(app(), "/"),
         "bare service" => tower(constant(|| _ = black_box(Instant::now())), "/readyz"),
         "wrapping layer" => tower(wrapped(), "/readyz"),
+        "probe that runs its checks" => tower(
+            HealthLayer::new(health_with_ttl(checks, Duration::ZERO)).around(app()),
+            "/readyz",
+        ),
+        "Backends::pick" => {
+            let backend =
+                |all: BackendsBuilder<_>, n| all.backend(format!("b{n}"), n, || async { Ok(()) });
+            let builder = (0..checks).fold(Backends::builder(), backend);
+            let backends = builder.every(Duration::from_secs(3600)).build().unwrap();
+            backends.first_verdicts().await;
+            Box::new(move |count| {
+                (0..count).for_each(|_| _ = black_box(backends.pick().unwrap()));
+                Box::pin(ready(()))
+            })
+        }
         "request for the app" => tower(wrapped(), "/"),
         "one check's route" => tower(wrapped(), "/readyz/c0"),
         "?verbose" => tower(wrapped(), "/readyz?verbose"),

@@ -13,7 +13,7 @@ const ROUNDS: usize = 101;
 const SAMPLE: Duration = Duration::from_millis(3);
 const COUNTED: usize = 100;
 
-const SIZED: [&str; 9] = [
+const SIZED: [&str; 11] = [
     "wrapping layer",
     "Router::layer",
     "router()",
@@ -23,6 +23,8 @@ const SIZED: [&str; 9] = [
     "?exclude=",
     "own path",
     "own path and body",
+    "probe that runs its checks",
+    "Backends::pick",
 ];
 const UNSIZED: [&str; 10] = [
     "constant axum route",
@@ -158,6 +160,8 @@ pub fn report() {
             .into_iter()
             .fold(f64::MAX, f64::min)
     };
+    let to_axum_health =
+        |checks| ratio(("probe that runs its checks", checks), ("axum-health", checks));
     println!("\n| Ratio of times | |\n|---|---|");
     for (name, value) in [
         (
@@ -198,6 +202,13 @@ pub fn report() {
         ),
         ("?verbose, 1,000 checks to 100", ratio(("?verbose", 1000), ("?verbose", 100))),
         ("?exclude=, 1,000 checks to 100", ratio(("?exclude=", 1000), ("?exclude=", 100))),
+        ("probe that runs 1 check, to axum-health", to_axum_health(1)),
+        ("probe that runs 10 checks, to axum-health", to_axum_health(10)),
+        ("probe that runs 100 checks, to axum-health", to_axum_health(100)),
+        (
+            "Backends::pick, 1,000 backends to 10",
+            ratio(("Backends::pick", 1000), ("Backends::pick", 10)),
+        ),
     ] {
         println!("| {name} | {value:.2} |");
     }

@@ -14,6 +14,21 @@ use crate::source::Source;
 ///
 /// Clones share one state. Dropping them changes nothing, so start-up work that panics never
 /// counts as finished.
+///
+/// ```
+/// use healthz_core::{Check, Flag, Health, Probe};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), healthz_core::ConfigError> {
+/// let warmed = Flag::new();
+/// let health = Health::builder().check(Check::startup("cache", warmed.clone())).build()?;
+/// assert_eq!(health.report(Probe::Startup).await.reason(), "cache: PENDING");
+///
+/// warmed.pass();
+/// assert!(health.report(Probe::Startup).await.is_healthy());
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone, Debug)]
 pub struct Flag(Arc<Stored>);
 
@@ -46,6 +61,22 @@ impl Source for Flag {
 
 /// A source that fails while raised, with the name of its check as the reason, like etcd's
 /// `NOSPACE`. It starts clear, and the first probe after a change sees it. Clones share one state.
+///
+/// ```
+/// use healthz_core::{Alarm, Check, Health, Probe};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), healthz_core::ConfigError> {
+/// let no_space = Alarm::new();
+/// let health = Health::builder().check(Check::readiness("NOSPACE", no_space.clone())).build()?;
+///
+/// no_space.raise();
+/// assert_eq!(health.report(Probe::Ready).await.reason(), "NOSPACE");
+/// no_space.clear();
+/// assert!(health.report(Probe::Ready).await.is_healthy());
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone, Debug)]
 pub struct Alarm(Arc<Stored>);
 

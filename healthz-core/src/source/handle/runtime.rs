@@ -27,6 +27,19 @@ use crate::source::Source;
 ///
 /// When its last runtime has shut down it fails as `STOPPED`, except during a drain. A wedged
 /// runtime cannot serve this verdict, so pair it with `HealthServer`.
+///
+/// ```
+/// use healthz_core::{Check, Health, Probe, Watchdog};
+/// use std::time::Duration;
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), healthz_core::ConfigError> {
+/// let runtime = Watchdog::runtime(Duration::from_secs(30));
+/// let health = Health::builder().check(Check::liveness("runtime", runtime)).build()?;
+/// assert!(health.report(Probe::Live).await.is_healthy());
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone, Debug)]
 pub struct Watchdog(Arc<Runtimes>);
 
