@@ -398,6 +398,18 @@ async fn a_refused_or_excluded_request_runs_no_check() {
     assert_eq!(db.runs(), 0);
 }
 
+#[actix_web::test]
+async fn in_kubernetes_format_one_check_has_its_page_and_a_plain_answer_has_no_details() {
+    let endpoints = Endpoints::new(troubled()).format(Format::Kubernetes).html();
+    for (mount, ask) in mounts::in_memory(&endpoints.details(Details::always()).status_only()).await
+    {
+        let page = ask("GET /readyz/db?format=html".into()).await;
+        assert_eq!(page.header("content-type"), Some("text/html; charset=utf-8"), "{mount}");
+        let plain = ask("GET /readyz".into()).await.body;
+        assert!(plain.contains("[-]db failed: reason withheld\n"), "{mount}: {plain}");
+    }
+}
+
 #[test]
 fn a_prefix_or_status_that_no_probe_could_use_is_refused_by_name() {
     let refusal = |set: fn(Endpoints) -> Endpoints| {
