@@ -44,7 +44,7 @@ where
     fn new_transform(&self, app: S) -> Self::Future {
         ready(Ok(HealthService {
             responder: Rc::new(self.0.clone()),
-            app: Rc::new(App { service: app, queue: Mutex::new(()) }),
+            app: Rc::new(App { service: app, queue: Rc::default() }),
         }))
     }
 }
@@ -60,7 +60,8 @@ pub struct HealthService<S> {
 struct App<S> {
     service: S,
     /// A service wakes only the last request that asked whether it is ready, so one asks at a time.
-    queue: Mutex<()>,
+    /// Each request that waits holds a clone.
+    queue: Rc<Mutex<()>>,
 }
 
 impl<S, B> Service<ServiceRequest> for HealthService<S>
@@ -83,7 +84,7 @@ where
             Err(request) => request,
         };
         let farewell = Farewell::new(&self.responder, &request);
-        let has_no_queue = self.app.queue.try_lock().is_some();
+        let has_no_queue = Rc::strong_count(&self.app.queue) == 1;
         let noop = &mut Context::from_waker(Waker::noop());
         match has_no_queue.then(|| self.app.service.poll_ready(noop)) {
             Some(Poll::Ready(Ok(()))) => {
@@ -91,12 +92,13 @@ where
             }
             Some(Poll::Ready(Err(error))) => ResponseFuture::boxed(async { Err(error) }, farewell),
             Some(Poll::Pending) | None => {
-                let app = self.app.clone();
+                let (app, queue) = (self.app.clone(), self.app.queue.clone());
                 let response = async move {
-                    let turn = app.queue.lock().await;
+                    let turn = queue.lock().await;
                     poll_fn(|cx| app.service.poll_ready(cx)).await?;
                     let response = app.service.call(request);
                     drop(turn);
+                    drop(queue);
                     response.await
                 };
                 ResponseFuture::boxed(response, farewell)

@@ -67,6 +67,7 @@ impl Schedule {
                     sleep(ms(self.random(900) as u64)).await;
                     self.add_or_remove(step);
                     self.add_or_remove(step + 1000);
+                    sleep(ms(self.random(2) as u64 * 50)).await;
                     self.probe(probe).await;
                 };
                 tokio::join!(biased; self.probe(probe), meanwhile);

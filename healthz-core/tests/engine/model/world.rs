@@ -122,7 +122,9 @@ impl Source for Server {
             *is_down ^= rng.u8(0..4) == 0;
             let nearly_timeout = self.rules.timeout - ms(7);
             let latencies = [ms(0), ms(0), ms(33), ms(611), ms(1531), nearly_timeout, NEVER];
-            let latency = rng.choice(latencies).unwrap();
+            // Only a quick check can live with a tiny age.
+            let choices = if self.rules.max_age == Some(ms(10)) { 2 } else { latencies.len() };
+            let latency = latencies[rng.usize(..choices)];
             let (latency, outcome) = match &self.temper {
                 Temper::Reliable => (latency.min(nearly_timeout), "PASS"),
                 Temper::Flaky if *is_down => {
