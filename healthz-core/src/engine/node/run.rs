@@ -26,6 +26,9 @@ impl Node {
     #[inline]
     pub(crate) fn run_if_due(self: &Arc<Self>, now: Moment, pause: Duration) -> Verdict {
         let (mut locked, mut has_begun) = (self.lock(), false);
+        if now < locked.verdict().due_at && locked.still_passes(now) {
+            return locked.verdict().clone();
+        }
         let news = locked.update(now, |state, now| {
             let is_rested = state.last_run().is_none_or(|run| now >= run.started + pause);
             has_begun = is_rested && state.begin_if_due(&self.policy, now);

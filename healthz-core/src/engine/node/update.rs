@@ -115,12 +115,18 @@ impl Locked<'_> {
         self.inner.measured = (!measured.is_empty()).then(|| (started, Arc::new(measured)));
     }
 
+    /// Whether it is plain, without an update, that the last verdict stands.
+    #[inline]
+    pub(super) fn still_passes(&self, now: Moment) -> bool {
+        let Verdict { status, changes_at, .. } = self.inner.verdict;
+        let has_live_runs = self.node.has_runs && !self.node.context.runtime.is_gone();
+        status == Status::Passing && now < changes_at && has_live_runs
+    }
+
     /// An update that changes nothing but the time.
     #[inline]
     pub(crate) fn catch_up(&mut self, now: Moment) -> Option<News> {
-        let Verdict { status, changes_at, .. } = self.inner.verdict;
-        let still_passes = status == Status::Passing && now < changes_at;
-        if still_passes && self.node.has_runs && !self.node.context.runtime.is_gone() {
+        if self.still_passes(now) {
             return None;
         }
         let news = self.update(now, |_, _| {});

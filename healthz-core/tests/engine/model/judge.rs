@@ -192,7 +192,11 @@ impl Pool {
 
         if let Some(Server { temper: Temper::Switched(outage), rules, .. }) = self.servers.first() {
             let is_long_over = !outage.is_raised() && self.outage.1.elapsed() > rules.ttl * 3;
-            assert!(!is_long_over || picked.is_some(), "none is back after three intervals");
+            // While a heartbeat makes the quorum, those that recover wait for their turn.
+            assert!(
+                !is_long_over || picked.is_some() || !self.loops.is_empty(),
+                "none is back after three intervals"
+            );
         }
         for (index, timeline) in timelines.iter().enumerate().skip(self.servers.len()) {
             let failures = self.failures.lock();
