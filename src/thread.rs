@@ -14,7 +14,7 @@ where
 {
     let (sender, started) = mpsc::channel();
     std::thread::Builder::new().name(name.into()).spawn(move || {
-        healthz_core::adapter::log_in_background();
+        healthz_core::adapter::offload_logging();
         // Made here, since dropping a runtime inside the caller's would panic.
         let runtime = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
             Ok(runtime) => runtime,

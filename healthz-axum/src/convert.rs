@@ -63,7 +63,9 @@ fn new_head(reply: &Reply) -> Parts {
             .collect(),
         None => reply
             .headers()
-            .filter_map(|(name, value)| Some((name.parse().ok()?, value.parse().ok()?)))
+            .filter_map(|(name, value)| {
+                Some((name.parse().ok()?, HeaderValue::from_bytes(value.as_bytes()).ok()?))
+            })
             .collect(),
     };
     head

@@ -51,4 +51,4 @@
 //! each HTTP/1 response that is not an upgrade, so that kept-alive clients go to another instance.
 
 pub use crate::http::{Answer, Request, Responder, Route};
-pub use crate::log::{log, log_in_background};
+pub use crate::log::{log, offload_logging};

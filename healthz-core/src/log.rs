@@ -35,7 +35,7 @@ static QUEUE: LazyLock<SyncSender<Line>> = LazyLock::new(|| {
 /// Calls `line`, which writes to the log, in the way that this library writes its own lines.
 ///
 /// A subscriber that panics, as one does when its pipe has broken, loses the line and does no other
-/// harm. See also [`log_in_background`].
+/// harm. See also [`offload_logging`].
 ///
 /// ```
 /// healthz_core::adapter::log(|| tracing::warn!("cannot accept a connection"));
@@ -53,7 +53,7 @@ pub fn log(line: impl FnOnce() + Send + 'static) {
 ///
 /// The lines go to the global subscriber. Up to 1,024 of them wait; later ones are dropped, and a
 /// line says how many.
-pub fn log_in_background() {
+pub fn offload_logging() {
     LOGS_IN_BACKGROUND.set(true);
 }
 

@@ -59,6 +59,11 @@ pub fn measure(name: &'static str, value: f64, unit: Unit) {
     }
 }
 
+/// Adds what another thread has measured for this run.
+pub(crate) fn adopt(measured: &[Measurement]) {
+    measured.iter().for_each(|taken| measure(taken.name, taken.value, taken.unit));
+}
+
 /// Does `work`, which is user code, and adds what it measures to `taken`. A panic is a failure.
 #[inline]
 pub(crate) fn collect<T>(
@@ -83,7 +88,7 @@ pub struct Measurement {
 
 impl Measurement {
     /// Its name, which is unique within its check.
-    pub fn name(&self) -> &'static str {
+    pub fn name(&self) -> &str {
         self.name
     }
 

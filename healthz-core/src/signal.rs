@@ -1,5 +1,6 @@
 //! The one way to be told of a change.
 
+use std::cell::RefCell;
 use std::fmt;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
@@ -35,7 +36,10 @@ impl Signal {
     fn tell(&self) {
         self.waiters.notify_waiters();
         let listeners: Vec<_> = self.listeners.lock().iter().filter_map(Weak::upgrade).collect();
-        listeners.into_iter().for_each(Listener::hear);
+        if !listeners.is_empty() {
+            let _telling = Telling::begin();
+            listeners.into_iter().for_each(Listener::hear);
+        }
     }
 
     /// For those who must know before the change returns to its caller.
@@ -45,6 +49,8 @@ impl Signal {
         // Only before growing, so that adding stays O(1) on average.
         if listeners.len() == listeners.capacity() {
             listeners.retain(|listener| listener.strong_count() > 0);
+            let alive = listeners.len();
+            listeners.reserve(alive);
         }
         listeners.push(listener);
     }
@@ -75,5 +81,49 @@ impl Signal {
 impl fmt::Debug for Signal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Signal").finish_non_exhaustive()
+    }
+}
+
+type Work = Box<dyn FnOnce()>;
+
+thread_local! {
+    /// What waits for the listeners that this thread is telling, if it is telling any.
+    static PUT_OFF: RefCell<Option<Vec<Work>>> = const { RefCell::new(None) };
+}
+
+/// Does `work` now or, inside a listener, when all have heard. It is for work that may block, such
+/// as logging, and so would keep the change from the other listeners.
+pub(crate) fn once_all_have_heard(work: impl FnOnce() + 'static) {
+    let mut work = Some(work);
+    let _ = PUT_OFF.try_with(|put_off| {
+        if let Some(put_off) = &mut *put_off.borrow_mut() {
+            put_off.extend(work.take().map(|work| Box::new(work) as Work));
+        }
+    });
+    work.into_iter().for_each(|work| work());
+}
+
+/// Listeners raise signals in turn. The outermost telling does the work that was put off.
+struct Telling {
+    is_outermost: bool,
+}
+
+impl Telling {
+    fn begin() -> Self {
+        let is_outermost = PUT_OFF.try_with(|put_off| {
+            let mut put_off = put_off.borrow_mut();
+            let is_outermost = put_off.is_none();
+            put_off.get_or_insert_default();
+            is_outermost
+        });
+        Self { is_outermost: is_outermost.unwrap_or(false) }
+    }
+}
+
+impl Drop for Telling {
+    fn drop(&mut self) {
+        if self.is_outermost {
+            PUT_OFF.take().into_iter().flatten().for_each(|work| work());
+        }
     }
 }

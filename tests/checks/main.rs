@@ -24,5 +24,8 @@ async fn measured(source: impl Source) -> (String, Vec<(&'static str, f64)>) {
     .await;
     let report = health.report(Probe::Ready).await;
     let values = report.check("it").unwrap().measurements().iter();
-    (report.reason().to_string(), values.map(|value| (value.name(), value.value())).collect())
+    (
+        report.reason().to_string(),
+        values.map(|value| (&*value.name().to_owned().leak(), value.value())).collect(),
+    )
 }

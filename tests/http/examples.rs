@@ -27,7 +27,8 @@ async fn the_store_goes_from_healthy_to_nospace_and_back() {
 async fn the_readmes_tour_shows_what_the_example_answers() {
     let mut process = Process::piped(&mut example("axum"));
     let address = process.address();
-    let tour = code_block(include_str!("../../README.md"), "console");
+    let (_, readme) = include_str!("../../README.md").split_once("The store raises").unwrap();
+    let tour = code_block(readme, "console");
     assert!(tour.contains("NOSPACE"));
     for step in tour.split("$ curl ").skip(1) {
         let (command, shown) = step.split_once('\n').unwrap();

@@ -30,6 +30,7 @@ async fn a_reply_has_its_own_headers_and_ours_for_each_method() {
             .header("Retry-After", 1)
             .header("retry-after", " 5 ")
             .header("Content-Type", "text/x-health")
+            .header("X-Site", "Zürich")
     });
     for (mount, ask) in every_mount(&endpoints).await {
         for (method, body, allow) in [
@@ -41,6 +42,7 @@ async fn a_reply_has_its_own_headers_and_ours_for_each_method() {
             assert_eq!((reply.parts(), reply.header("allow")), ((503, body), allow), "{mount}");
             for (name, value) in [
                 ("retry-after", "5"),
+                ("x-site", "Zürich"),
                 ("content-type", "text/x-health"),
                 ("cache-control", "no-store"),
                 ("x-content-type-options", "nosniff"),

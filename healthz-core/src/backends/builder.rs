@@ -158,8 +158,8 @@ impl<T: Send + Sync + 'static> BackendsBuilder<T> {
         members.iter().for_each(|member| pool.start(member));
         timers::spawn(&pool, timers::tell_on_time(Arc::downgrade(&pool)));
         if self.rotates {
-            let first_round = Moment::now() + jittered(self.every);
-            timers::spawn(&pool, timers::rotate(Arc::downgrade(&pool), first_round, self.every));
+            let first_sweep = Moment::now() + jittered(self.every);
+            timers::spawn(&pool, timers::rotate(Arc::downgrade(&pool), first_sweep, self.every));
         }
         Ok(Backends(pool))
     }

@@ -1,5 +1,6 @@
 //! Several servers, any of which will do. Each is a check of the engine; the whole is a handle.
 
+mod agenda;
 mod builder;
 mod member;
 mod pool;

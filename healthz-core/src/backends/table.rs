@@ -1,11 +1,13 @@
 //! The last verdict on each backend, kept so that neither a pick nor a change visits them all.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use super::agenda::Agenda;
 use super::member::{Id, Member};
 use super::quorum::{Count, Quorum, Standing};
 use super::turns::Turns;
+use crate::check::DEFAULT_DEADLINE;
 use crate::clock::Moment;
 use crate::engine::News;
 use crate::failure::{Failure, Outcome};
@@ -14,28 +16,25 @@ use crate::state::Verdict;
 
 pub(super) struct Table<T> {
     quorum: Quorum,
-    rows: BTreeMap<Id, Row<T>>,
+    members: BTreeMap<Id, Arc<Member<T>>>,
     ids: HashMap<Arc<str>, Id>,
     pub(super) turns: Turns<T>,
     /// Those that fail, and not only because they are pending.
     down: BTreeMap<Id, (Arc<str>, Failure)>,
-    /// When time alone could change each verdict, and the earliest of these.
-    changes: BTreeSet<(Moment, Id)>,
+    /// When a run last showed that each of those is down.
+    confirmations: Agenda,
+    /// When time alone could change each verdict, and the whole.
+    changes: Agenda,
     changes_at: Moment,
-    /// The starts of the first runs that are in flight.
-    first_runs: BTreeSet<(Moment, Id)>,
+    /// The starts of the first runs that are in flight, and since when probes wait for them.
+    first_runs: Agenda,
+    underway: Option<Moment>,
     /// Since when too few have been healthy.
     lost_at: Option<Moment>,
     /// The outcome of the whole, unless it has to be worked out again.
     outcome: Option<Outcome>,
     /// What was found under a lock, for whoever next holds none.
     pub(super) untold: Vec<Untold<T>>,
-}
-
-struct Row<T> {
-    member: Arc<Member<T>>,
-    changes_at: Moment,
-    first_run: Option<Moment>,
 }
 
 pub(super) enum Untold<T> {
@@ -48,13 +47,15 @@ impl<T> Table<T> {
     pub(super) fn new(quorum: Quorum) -> Self {
         Self {
             quorum,
-            rows: BTreeMap::new(),
+            members: BTreeMap::new(),
             ids: HashMap::new(),
             turns: Turns::new(),
             down: BTreeMap::new(),
-            changes: BTreeSet::new(),
+            confirmations: Agenda::default(),
+            changes: Agenda::default(),
             changes_at: Moment::NEVER,
-            first_runs: BTreeSet::new(),
+            first_runs: Agenda::default(),
+            underway: None,
             lost_at: None,
             outcome: None,
             untold: Vec::new(),
@@ -62,11 +63,11 @@ impl<T> Table<T> {
     }
 
     pub(super) fn members(&self) -> Vec<Arc<Member<T>>> {
-        self.rows.values().map(|row| row.member.clone()).collect()
+        self.members.values().cloned().collect()
     }
 
     pub(super) fn member(&self, name: &str) -> Option<&Arc<Member<T>>> {
-        Some(&self.rows.get(self.ids.get(name)?)?.member)
+        self.members.get(self.ids.get(name)?)
     }
 
     pub(super) fn changes_at(&self) -> Moment {
@@ -83,16 +84,17 @@ impl<T> Table<T> {
             return false;
         }
         self.ids.insert(member.name().clone(), member.id);
-        let row = Row { member: member.clone(), changes_at: Moment::NEVER, first_run: None };
-        self.rows.insert(member.id, row);
+        self.members.insert(member.id, member.clone());
         self.note_change(Moment::now());
         true
     }
 
     pub(super) fn remove(&mut self, name: &str) -> Option<Arc<Member<T>>> {
         let id = self.ids.remove(name)?;
-        self.schedule(id, Moment::NEVER, None);
-        let member = self.rows.remove(&id)?.member;
+        for agenda in [&mut self.confirmations, &mut self.changes, &mut self.first_runs] {
+            agenda.set(id, Moment::NEVER);
+        }
+        let member = self.members.remove(&id)?;
         self.turns.set(&member, false);
         self.down.remove(&id);
         self.note_change(Moment::now());
@@ -108,19 +110,19 @@ impl<T> Table<T> {
 
     /// Reads these backends again, and those that time may have changed.
     pub(super) fn reread(&mut self, ids: impl IntoIterator<Item = Id>, now: Moment) {
-        let overdue = self.changes.range(..=(now, Id::MAX)).map(|&(_, id)| id);
         let mut verdicts = Vec::new();
-        for row in overdue.chain(ids).filter_map(|id| self.rows.get(&id)) {
-            let mut locked = row.member.node.lock();
+        for member in self.changes.until(now).chain(ids).filter_map(|id| self.members.get(&id)) {
+            let mut locked = member.node.lock();
             let news = locked.catch_up(now);
-            self.untold.extend(news.map(|news| Untold::News(row.member.clone(), news)));
-            verdicts.push((row.member.clone(), locked.verdict().clone()));
+            self.untold.extend(news.map(|news| Untold::News(member.clone(), news)));
+            verdicts.push((member.clone(), locked.verdict().clone()));
         }
         // In the order in which they failed, to find the moment at which the quorum was lost.
         verdicts.sort_by_key(|(_, verdict)| Some(verdict.fails_at).filter(|&at| at <= now));
         for (member, verdict) in verdicts {
             self.enter(&member, verdict, now);
         }
+        self.plan_ahead(now);
     }
 
     pub(super) fn reading(&mut self) -> Reading {
@@ -130,15 +132,19 @@ impl<T> Table<T> {
             outcome: outcome.clone(),
             since: self.lost_at,
             until: self.changes_at,
-            underway: self.first_runs.last().map(|&(started, _)| started),
+            underway: self.underway,
+            confirmed_at: self.confirmations.earliest(),
         }
     }
 
     fn enter(&mut self, member: &Arc<Member<T>>, verdict: Verdict, now: Moment) {
         let (id, is_healthy, is_pending) =
             (member.id, verdict.status.is_healthy(), verdict.is_pending());
-        self.schedule(id, verdict.changes_at, verdict.underway.filter(|_| is_pending));
         let failure = verdict.failure.filter(|_| !is_healthy && !is_pending);
+        self.changes.set(id, verdict.changes_at);
+        self.first_runs.set(id, verdict.underway.filter(|_| is_pending).unwrap_or(Moment::NEVER));
+        self.confirmations
+            .set(id, failure.as_ref().map_or(Moment::NEVER, |_| verdict.confirmed_at));
         let earlier = self.down.get(&id).map(|(_, failure)| failure);
         if earlier == failure.as_ref() && self.turns.contains(id) == is_healthy {
             return;
@@ -156,17 +162,17 @@ impl<T> Table<T> {
         self.note_change(verdict.fails_at.min(now));
     }
 
-    fn schedule(&mut self, id: Id, changes_at: Moment, first_run: Option<Moment>) {
-        let Some(row) = self.rows.get_mut(&id) else { return };
-        self.changes.remove(&(std::mem::replace(&mut row.changes_at, changes_at), id));
-        if changes_at != Moment::NEVER {
-            self.changes.insert((changes_at, id));
-        }
-        self.changes_at = self.changes.first().map_or(Moment::NEVER, |&(at, _)| at);
-        if let Some(started) = std::mem::replace(&mut row.first_run, first_run) {
-            self.first_runs.remove(&(started, id));
-        }
-        self.first_runs.extend(first_run.map(|started| (started, id)));
+    /// Probes wait for the first runs while the whole is pending. For a short time they wait for
+    /// the rest too, so that the first answer names the backends that are down.
+    fn plan_ahead(&mut self, now: Moment) {
+        let (is_pending, latest) = (self.standing() == Standing::Pending, self.first_runs.latest());
+        self.underway = match self.underway {
+            _ if latest.is_none() => None,
+            Some(began) if is_pending || now < began + DEFAULT_DEADLINE => Some(began),
+            _ => latest.filter(|_| is_pending),
+        };
+        let short_wait_ends = self.underway.map_or(Moment::NEVER, |began| began + DEFAULT_DEADLINE);
+        self.changes_at = self.changes.earliest().min(short_wait_ends.if_after(now));
     }
 
     fn note_change(&mut self, at: Moment) {
@@ -175,6 +181,6 @@ impl<T> Table<T> {
     }
 
     fn count(&self) -> Count {
-        Count { all: self.rows.len(), healthy: self.turns.len(), down: self.down.len() }
+        Count { all: self.members.len(), healthy: self.turns.len(), down: self.down.len() }
     }
 }

@@ -1,6 +1,8 @@
 //! The two tasks of a pool. Neither keeps it alive, and the runs are still the engine's.
 
 use std::pin::pin;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -10,7 +12,7 @@ use super::pool::Pool;
 use super::quorum::Standing;
 use crate::clock::Moment;
 use crate::engine::{Node, jittered};
-use crate::failure::hard_failure;
+use crate::failure::{Failure, hard_failure};
 
 /// Runs `task` until the pool is dropped.
 pub(super) fn spawn<T>(pool: &Pool<T>, task: impl Future<Output = ()> + Send + 'static) {
@@ -32,21 +34,30 @@ pub(super) async fn tell_on_time<T>(pool: Weak<Pool<T>>) {
     }
 }
 
-/// For checks that are writes: each round runs them in turn, and stops at the first that passes.
-pub(super) async fn rotate<T>(pool: Weak<Pool<T>>, mut next_round: Moment, interval: Duration) {
+/// For checks that are writes: each sweep runs them in turn, and stops at the first that passes.
+pub(super) async fn rotate<T>(pool: Weak<Pool<T>>, mut next_sweep: Moment, interval: Duration) {
+    // A run may pass after the next has begun.
+    let has_passed = Arc::new(AtomicBool::new(false));
+    if let Some(pool) = pool.upgrade() {
+        let has_passed = has_passed.clone();
+        pool.context.on_run(move |run| {
+            has_passed.fetch_or(run.failure().is_none_or(Failure::is_warning), Relaxed);
+        });
+    }
     loop {
-        next_round.sleep().await;
-        next_round = Moment::now() + jittered(interval);
+        next_sweep.sleep().await;
+        has_passed.store(false, Relaxed);
+        next_sweep = Moment::now() + jittered(interval);
         let Some(queue) = pool.upgrade().map(|pool| queue(&pool)) else { return };
         let count = u32::try_from(queue.len().max(1)).unwrap_or(u32::MAX);
         // A result has to last until its backend's next turn.
         queue.iter().for_each(|node| node.prolong(interval.saturating_mul(count - 1)));
         for node in queue {
             if let Some(started) = node.run_if_due(Moment::now(), Duration::ZERO).underway {
-                // So that a round fits in the interval even if every backend is silent.
+                // So that a sweep fits in the interval even if every backend is silent.
                 (Moment::now() + interval / count).limit(node.run_ended(started)).await;
             }
-            if has_just_passed(&node) {
+            if has_just_passed(&node) || has_passed.load(Relaxed) {
                 break;
             }
         }

@@ -45,6 +45,7 @@ pub(crate) struct Label {
     pub(crate) groups: Vec<Arc<str>>,
     pub(crate) description: Option<String>,
     pub(crate) is_enabled: bool,
+    pub(crate) is_optional: bool,
 }
 
 /// Filled by the engine with a source that reads the running check.
@@ -85,6 +86,7 @@ impl Check {
                 groups: Vec::new(),
                 description: None,
                 is_enabled: true,
+                is_optional: false,
             },
             source: AnySource::new(source),
             options: Options::default(),
@@ -220,6 +222,7 @@ impl Check {
         }
         let options = overrides.or(options);
         label.is_enabled = options.enabled != Some(false);
+        label.is_optional = options.optional == Some(true);
         let source = match source {
             // A bad address, say, is a reason to switch a check off.
             Err(_) if !label.is_enabled => AnySource::Run(Box::new(|| async { Ok(()) })),

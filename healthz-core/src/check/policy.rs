@@ -127,7 +127,6 @@ pub(crate) struct Policy {
     pub(crate) success_threshold: u32,
     pub(crate) tolerate: Duration,
     pub(crate) restart_after: Duration,
-    pub(crate) optional: bool,
 }
 
 impl Policy {
@@ -161,7 +160,6 @@ impl Policy {
                 _ => options.tolerate.unwrap_or(Duration::ZERO),
             },
             restart_after,
-            optional: options.optional.unwrap_or(false),
         })
     }
 

@@ -24,6 +24,8 @@ pub(crate) struct Context {
     pub(crate) runtime: Arc<AppRuntime>,
     pub(crate) lifecycle: Arc<Lifecycle>,
     /// Raised after a version has grown, and at the close.
+    pub(super) outdated: Signal,
+    /// Raised after `changes` has grown, and at the close. That is far less often.
     pub(super) changed: Signal,
     /// Only for checks that together are a service.
     pub(super) service: Option<ServiceJournal>,
@@ -32,6 +34,8 @@ pub(crate) struct Context {
     /// One for each probe. It grows whenever an answer made earlier may have become wrong. It is
     /// odd while an answer relies on it, so that a burst of changes raises it only once.
     versions: [AtomicU64; Probe::ALL.len()],
+    /// How often a verdict or the list of checks has changed.
+    changes: AtomicU64,
     closed: AtomicBool,
     has_run_hooks: AtomicBool,
     run_hooks: Mutex<Arc<[RunHook]>>,
@@ -55,10 +59,12 @@ impl Context {
         let context = Arc::new(Self {
             runtime: AppRuntime::new(runtime),
             lifecycle: Arc::default(),
+            outdated: Signal::default(),
             changed: Signal::default(),
             service,
             deadline,
             versions: Default::default(),
+            changes: AtomicU64::new(0),
             closed: AtomicBool::new(false),
             has_run_hooks: AtomicBool::new(false),
             run_hooks: Mutex::new(Arc::new([])),
@@ -88,7 +94,7 @@ impl Context {
     }
 
     /// Call it under the lock that guards the change, so that whoever can see the change cannot be
-    /// served an older answer. Then, without the lock, raise `changed`.
+    /// served an older answer. Then, without the lock, raise `outdated`.
     #[inline]
     pub(super) fn outdate(&self, is_affected: impl Fn(Probe) -> bool) {
         for probe in Probe::ALL.into_iter().filter(|&probe| is_affected(probe)) {
@@ -98,14 +104,37 @@ impl Context {
     }
 
     /// Resolves when `version` is outdated, or the owner is gone.
-    pub(super) async fn outdated(&self, probe: Probe, version: u64) {
-        self.changed.until(|| self.is_closed() || self.version(probe) != version).await;
+    pub(super) async fn until_outdated(&self, probe: Probe, version: u64) {
+        self.outdated.until(|| self.is_closed() || self.version(probe) != version).await;
+    }
+
+    pub(super) fn changes(&self) -> u64 {
+        self.changes.load(SeqCst)
+    }
+
+    /// Call it under the lock that guards the change. Then, without the lock, raise `changed`.
+    pub(super) fn count_change(&self) {
+        self.changes.fetch_add(1, SeqCst);
+    }
+
+    /// Resolves when there have been more than `changes`, or the owner is gone.
+    pub(super) async fn until_changed(&self, changes: u64) {
+        self.changed.until(|| self.is_closed() || self.changes() != changes).await;
+    }
+
+    /// For a change that concerns every probe. The rules of `outdate` apply: `held` is its lock.
+    pub(super) fn change_all<Guard>(&self, held: Guard) {
+        self.outdate(|_| true);
+        self.count_change();
+        drop(held);
+        self.outdated.raise();
+        self.changed.raise();
     }
 
     pub(crate) fn close(&self) {
         self.closed.store(true, SeqCst);
         self.runtime.stop_watching();
-        self.changed.raise();
+        self.change_all(());
     }
 
     pub(crate) async fn closed(&self) {
@@ -143,7 +172,6 @@ impl Context {
 /// The runtime is gone, which fails every check that has runs.
 impl Listener for Context {
     fn hear(self: Arc<Self>) {
-        self.outdate(|_| true);
-        self.changed.raise();
+        self.change_all(());
     }
 }

@@ -72,9 +72,7 @@ impl Engine {
     ) -> Result<T, E> {
         let mut registry = self.registry.write();
         let changed = change(&mut registry)?;
-        self.context.outdate(|_| true);
-        drop(registry);
-        self.context.changed.raise();
+        self.context.change_all(registry);
         Ok(changed)
     }
 }

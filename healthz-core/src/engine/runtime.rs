@@ -1,20 +1,19 @@
 //! The runtime that runs happen on.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::SeqCst;
 
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
+use crate::clock::{Moment, SharedMoment};
 use crate::failure::{Failure, Kind};
 use crate::signal::Signal;
 
 /// The runtime given to the builder, else the one current at `build`, else each caller's.
 pub(crate) struct AppRuntime {
     handle: Option<Handle>,
-    is_gone: AtomicBool,
+    gone_at: SharedMoment,
     /// Raised when it shuts down.
     pub(crate) gone: Signal,
     /// Dropping it ends the sentinel's task.
@@ -27,7 +26,7 @@ struct Sentinel(Option<Arc<AppRuntime>>);
 impl Drop for Sentinel {
     fn drop(&mut self) {
         if let Some(runtime) = &self.0 {
-            runtime.is_gone.store(true, SeqCst);
+            runtime.gone_at.set(Moment::now());
             runtime.gone.raise();
         }
     }
@@ -38,7 +37,7 @@ impl AppRuntime {
         let (keeps_sentinel, dismissed) = oneshot::channel();
         let runtime = Arc::new(Self {
             handle: given.or_else(|| Handle::try_current().ok()),
-            is_gone: AtomicBool::new(false),
+            gone_at: SharedMoment::new(Moment::NEVER),
             gone: Signal::default(),
             keeps_sentinel: Mutex::new(Some(keeps_sentinel)),
         });
@@ -63,7 +62,13 @@ impl AppRuntime {
 
     #[inline]
     pub(super) fn is_gone(&self) -> bool {
-        self.is_gone.load(SeqCst)
+        self.gone_at() != Moment::NEVER
+    }
+
+    /// Never, while it is there.
+    #[inline]
+    pub(super) fn gone_at(&self) -> Moment {
+        self.gone_at.get()
     }
 
     /// Why a run could not happen.

@@ -83,13 +83,17 @@ impl Engine {
             if only_for_restart && !verdict.wants_restart && !is_single {
                 continue;
             }
-            if !only_for_restart {
+            // A watcher has no probe to hold, so it gives a lapsed check no more than the deadline.
+            let is_overtime = meanwhile == Meanwhile::AsItWas
+                && node.wait_limit(verdict).is_some_and(|limit| now >= limit);
+            if !only_for_restart && !is_overtime {
                 snapshot.note_waits(node, verdict, checks.len());
             }
             if question.is_brief && verdict.status == Status::Passing {
                 continue;
             }
             let mut check = locked.report(now);
+            check.is_settled |= is_overtime;
             if meanwhile == Meanwhile::AsItWas && !check.is_settled {
                 check.rewind();
             }

@@ -10,7 +10,7 @@ use futures_util::future::select;
 use futures_util::stream::{self, BoxStream, FusedStream, Stream, StreamExt};
 use tokio::sync::oneshot;
 
-use super::snapshot::Meanwhile;
+use super::snapshot::{Meanwhile, Unsettled};
 use super::{Engine, Question};
 use crate::clock::Moment;
 use crate::report::Report;
@@ -69,7 +69,9 @@ impl Engine {
         while !self.context.is_closed() {
             let now = Moment::now();
             let started = self.start_due_runs(question, now, SHORTEST_PAUSE);
-            started.due_at.limit(self.context.outdated(question.probe, started.version)).await;
+            // It also looks when a run times out, since that run's task may be stalled.
+            let outdated = self.context.until_outdated(question.probe, started.version);
+            started.due_at.min(started.changes_at).limit(outdated).await;
             (now + SHORTEST_PAUSE).limit(self.context.closed()).await;
         }
     }
@@ -105,6 +107,7 @@ impl Watcher {
         };
         loop {
             // It waits for no run, since a slow one must not hold back news of the other checks.
+            let changes = engine.context.changes();
             let snapshot = engine.snapshot(question, Meanwhile::AsItWas);
             if engine.context.is_closed() {
                 return None;
@@ -114,12 +117,12 @@ impl Watcher {
             }
             // What is shown as it was must not depend on the keeper, whose runtime may be stalled.
             let mut look_again_at = snapshot.changes_at;
-            for unsettled in &snapshot.unsettled {
-                if unsettled.node.run_if_due(snapshot.taken_at, SHORTEST_PAUSE).underway.is_none() {
-                    look_again_at = look_again_at.min(snapshot.taken_at + SHORTEST_PAUSE);
-                }
+            for Unsettled { node, .. } in &snapshot.unsettled {
+                let limit = node.wait_limit(&node.run_if_due(snapshot.taken_at, SHORTEST_PAUSE));
+                look_again_at =
+                    look_again_at.min(limit.unwrap_or(snapshot.taken_at + SHORTEST_PAUSE));
             }
-            look_again_at.wait_for(engine.context.outdated(question.probe, snapshot.version)).await;
+            look_again_at.wait_for(engine.context.until_changed(changes)).await;
         }
     }
 }

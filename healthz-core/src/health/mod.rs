@@ -1,4 +1,4 @@
-//! The app's handle on its checks.
+//! What the app holds: its checks, and the ways to ask them.
 
 mod builder;
 mod drain;

@@ -46,9 +46,9 @@ impl Key {
 
 /// A memo for each [`Key`].
 #[derive(Default)]
-struct Table([[[Memo<Reply>; 2]; 2]; Root::ALL.len()]);
+struct Shelf([[[Memo<Reply>; 2]; 2]; Root::ALL.len()]);
 
-impl Table {
+impl Shelf {
     #[inline(always)]
     fn memo(&self, key: Key) -> &Memo<Reply> {
         &self.0[key.root as usize][usize::from(key.is_verbose)][usize::from(key.is_for_strangers)]
@@ -63,14 +63,14 @@ impl Table {
 /// The memos of the whole probes, and those of each check or group that has been asked for.
 #[derive(Default)]
 pub(super) struct Memos {
-    whole: Table,
+    whole: Shelf,
     named: RwLock<Named>,
 }
 
 #[derive(Default)]
 struct Named {
-    tables: HashMap<String, Table>,
-    /// How many tables there may be before the next sweep.
+    shelves: HashMap<String, Shelf>,
+    /// How many shelves there may be before the next sweep.
     limit: usize,
 }
 
@@ -79,11 +79,11 @@ impl Memos {
     pub(super) fn get(&self, endpoints: &Endpoints, name: Option<&str>, key: Key) -> Option<Reply> {
         match name {
             None => self.whole.get(endpoints, key),
-            Some(name) => self.named.read().tables.get(name)?.get(endpoints, key),
+            Some(name) => self.named.read().shelves.get(name)?.get(endpoints, key),
         }
     }
 
-    /// Only a name that has a report gets a table, so a client cannot make the memos grow.
+    /// Only a name that has a report gets a shelf, so a client cannot make the memos grow.
     pub(super) fn set(
         &self,
         endpoints: &Endpoints,
@@ -95,7 +95,7 @@ impl Memos {
         match name {
             None => self.whole.memo(key).set(snapshot, reply),
             Some(name) if snapshot.report.is_some() => {
-                self.named.write().table(endpoints, name).memo(key).set(snapshot, reply);
+                self.named.write().shelf(endpoints, name).memo(key).set(snapshot, reply);
             }
             Some(_) => {}
         }
@@ -103,18 +103,18 @@ impl Memos {
 }
 
 impl Named {
-    fn table(&mut self, endpoints: &Endpoints, name: &str) -> &Table {
-        if self.tables.len() >= self.limit && !self.tables.contains_key(name) {
+    fn shelf(&mut self, endpoints: &Endpoints, name: &str) -> &Shelf {
+        if self.shelves.len() >= self.limit && !self.shelves.contains_key(name) {
             self.sweep(endpoints);
         }
-        self.tables.entry(name.into()).or_default()
+        self.shelves.entry(name.into()).or_default()
     }
 
-    /// Drops the tables in which no memo holds, as is so for every removed check. The next sweep
-    /// comes when the rest have doubled, which keeps the cost for each table constant.
+    /// Drops the shelves in which no memo holds, as is so for every removed check. The next sweep
+    /// comes when the rest have doubled, which keeps the cost for each shelf constant.
     fn sweep(&mut self, endpoints: &Endpoints) {
-        self.tables.retain(|_, table| Key::all().any(|key| table.get(endpoints, key).is_some()));
-        self.limit = self.tables.len() * 2 + 8;
-        self.tables.shrink_to(self.limit);
+        self.shelves.retain(|_, shelf| Key::all().any(|key| shelf.get(endpoints, key).is_some()));
+        self.limit = self.shelves.len() * 2 + 8;
+        self.shelves.shrink_to(self.limit);
     }
 }

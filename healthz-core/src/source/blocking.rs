@@ -7,7 +7,7 @@ use tokio::sync::{Mutex, Semaphore, oneshot};
 
 use super::Source;
 use crate::failure::Failure;
-use crate::measure::{collect, measure};
+use crate::measure::{adopt, collect};
 
 /// Makes a source of a closure that blocks, such as a file read or a synchronous driver.
 ///
@@ -103,7 +103,7 @@ impl DetachedThread {
             let _ = sender.send((result, measured));
         })?;
         let (result, measured) = receiver.await?;
-        measured.iter().for_each(|taken| measure(taken.name(), taken.value(), taken.unit()));
+        adopt(&measured);
         result?
     }
 }

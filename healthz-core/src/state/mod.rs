@@ -32,7 +32,7 @@ pub(crate) struct State {
 enum Origin {
     Nothing,
     Run { run: Run, stale_at: Moment },
-    Handle { until: Moment, underway: Option<Moment> },
+    Handle { until: Moment, underway: Option<Moment>, confirmed_at: Moment },
 }
 
 /// A run that has been counted.
@@ -144,9 +144,9 @@ impl State {
     /// Takes in what a handle says. No threshold applies.
     pub(crate) fn observe(&mut self, policy: &Policy, reading: Reading, now: Moment) {
         if !self.phase.is_final() {
-            self.origin = Origin::Handle { until: reading.until, underway: reading.underway };
-            self.last = reading.outcome;
-            self.decide(policy, reading.since.unwrap_or(now));
+            let Reading { outcome, since, until, underway, confirmed_at } = reading;
+            (self.last, self.origin) = (outcome, Origin::Handle { until, underway, confirmed_at });
+            self.decide(policy, since.unwrap_or(now));
         }
     }
 

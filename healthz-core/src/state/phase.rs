@@ -1,4 +1,4 @@
-//! Where a check is in its round of runs.
+//! Whether a check has a run, and a task.
 
 use crate::clock::Moment;
 

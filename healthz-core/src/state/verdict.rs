@@ -16,6 +16,8 @@ pub(crate) struct Verdict {
     pub(crate) outage_since: Moment,
     /// When that outage counts, which is later if it is tolerated.
     pub(crate) fails_at: Moment,
+    /// When a run last showed that outage. Never, if it shows at every moment.
+    pub(crate) confirmed_at: Moment,
     /// It has failed for all of `restart_after`.
     pub(crate) wants_restart: bool,
     /// The earliest moment at which time alone could change this verdict.
@@ -45,6 +47,7 @@ impl Verdict {
         basis: Basis::Outcome,
         outage_since: Moment::NEVER,
         fails_at: Moment::NEVER,
+        confirmed_at: Moment::NEVER,
         wants_restart: false,
         changes_at: Moment::NEVER,
         due_at: Moment::NEVER,
@@ -63,12 +66,16 @@ impl Verdict {
         matches!(self.basis, Basis::Lapsed { .. })
     }
 
-    /// Whether an answer made from `earlier` can no longer be served for as long as it promised.
+    /// Whether it has to be looked at again sooner than `earlier` promised.
     #[inline]
-    pub(crate) fn outdates(&self, earlier: &Self) -> bool {
-        self.changes_at < earlier.changes_at
-            || self.due_at < earlier.due_at
-            || self.status != earlier.status
+    pub(crate) fn ends_before(&self, earlier: &Self) -> bool {
+        self.changes_at < earlier.changes_at || self.due_at < earlier.due_at
+    }
+
+    /// Whether a probe could tell it from `earlier`.
+    #[inline]
+    pub(crate) fn differs_from(&self, earlier: &Self) -> bool {
+        self.status != earlier.status
             || self.basis != earlier.basis
             || self.wants_restart != earlier.wants_restart
             || (self.failure.is_some()
@@ -104,18 +111,22 @@ impl State {
                 verdict.basis = Basis::Lapsed { excused_until };
                 verdict.changes_at = verdict.changes_at.min(excused_until);
             }
-            (Failure::stale(), self.stale_since(policy, self.phase.run_started().unwrap_or(now)))
+            // Only a tolerance needs to be spared the time in which nobody asked.
+            let asked = self.phase.run_started().unwrap_or(now);
+            let asked = if policy.tolerate.is_zero() { Moment::FIRST } else { asked };
+            (Failure::stale(), self.stale_since(policy, asked))
         } else if let Some(outage) = &self.outage {
+            // An old failure in the cache does not show that it still fails.
             let restarts_at = self.restarts_at(policy, outage);
-            if let Origin::Run { run, .. } = self.origin {
-                // An old failure in the cache does not show that it still fails.
-                verdict.wants_restart = run.ended >= restarts_at;
-            } else {
-                verdict.wants_restart = now >= restarts_at;
+            verdict.confirmed_at = self.confirmed_at();
+            verdict.wants_restart = now.min(verdict.confirmed_at) >= restarts_at;
+            if verdict.confirmed_at >= restarts_at {
                 verdict.changes_at = verdict.changes_at.min(restarts_at.if_after(now));
-                if outage.failure.is_pending() && verdict.underway.is_some() {
-                    verdict.basis = Basis::Nothing;
-                }
+            }
+            if let (Origin::Handle { underway: Some(_), .. }, true) =
+                (self.origin, outage.failure.is_pending())
+            {
+                verdict.basis = Basis::Nothing;
             }
             (outage.failure.clone(), outage.since)
         } else {
@@ -188,6 +199,14 @@ impl State {
         // It began in time, but later than it was due: it gets the time that it would have had.
         let allowance = self.stale_at().since(run.ended + self.lifetime(policy).fresh);
         Some(started + allowance.min(policy.timeout))
+    }
+
+    fn confirmed_at(&self) -> Moment {
+        match self.origin {
+            Origin::Handle { confirmed_at, .. } => confirmed_at,
+            Origin::Run { run, .. } if hard_failure(&self.last).is_some() => run.ended,
+            _ => Moment::FIRST,
+        }
     }
 
     fn fails_at(&self, policy: &Policy, since: Moment) -> Moment {

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use crate::support::*;
 
-fn of_handle(name: &str, source: impl healthz_core::Source) -> Backends<()> {
+fn of_one(name: &str, source: impl healthz_core::Source) -> Backends<()> {
     Backends::builder().backend(name, (), source).build().unwrap()
 }
 
@@ -75,7 +75,7 @@ async fn in_rotation_one_of_many_is_back_within_three_intervals() {
 async fn probes_wait_for_first_runs_until_their_own_deadline() {
     for (deadline, expected) in [(secs(5), (Passing, secs(2))), (secs(1), (Failing, secs(1)))] {
         // Also through backends that are made of others.
-        let cloud = of_handle("region", of_handle("a", Dependency::slow(secs(2))));
+        let cloud = of_one("region", of_one("a", Dependency::slow(secs(2))));
         let health = Health::builder().check(Check::readiness("cloud", cloud)).deadline(deadline);
         assert_eq!(timed(&health.build().unwrap(), Ready).await, expected);
     }
@@ -84,9 +84,9 @@ async fn probes_wait_for_first_runs_until_their_own_deadline() {
 #[tokio::test(start_paused = true)]
 async fn backends_can_be_nested_but_not_in_a_circle() {
     let alarm = Alarm::new();
-    let inner = of_handle("server", alarm.clone());
-    let middle = of_handle("inner", inner.clone());
-    let outer = of_handle("middle", middle.clone());
+    let inner = of_one("server", alarm.clone());
+    let middle = of_one("inner", inner.clone());
+    let outer = of_one("middle", middle.clone());
     outer.add("inner", (), inner.clone()).unwrap();
     for whole in [&inner, &middle, &outer] {
         let error = inner.add("circle", (), whole.clone()).unwrap_err().to_string();
@@ -118,4 +118,68 @@ async fn when_thousands_fail_the_reason_names_the_first_and_the_log_has_each_onc
     );
     assert_eq!((report.status(), cloud.pick()), (Failing, None));
     assert!((3000..3100).contains(&log.lines().len()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_wait_for_first_runs_ends_soon_after_the_quorum_is_met_and_not_before() {
+    let five_seconds = |cloud: Backends<()>| {
+        Health::builder().check(Check::readiness("cloud", cloud)).deadline(secs(5)).build().unwrap()
+    };
+    let cloud = of_one("a", Dependency::slow(ms(10)));
+    cloud.add("silent", (), Dependency::slow(NEVER)).unwrap();
+    assert_eq!(timed(&five_seconds(cloud), Ready).await, (Passing, ms(800)));
+
+    let cloud = of_one("good", Dependency::slow(secs(2)));
+    for n in 0..6 {
+        sleep(ms(1)).await;
+        let server = Dependency::slow(ms(60 - n * 10));
+        server.fail();
+        cloud.add(format!("b{n}"), (), server).unwrap();
+    }
+    assert_eq!(timed(&five_seconds(cloud), Ready).await, (Degraded, ms(1994)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_restart_needs_a_backends_run_that_fails_after_the_limit() {
+    for recovers in [true, false] {
+        let server = Dependency::down();
+        let cloud =
+            Backends::builder().backend("a", (), server.clone()).every(secs(120)).build().unwrap();
+        let health = health([Check::readiness("cloud", cloud).restart_after(secs(60))]);
+        assert!(!health.report(Ready).await.is_healthy());
+        if recovers {
+            server.pass();
+        }
+        for (after, is_live) in [(100, true), (21, recovers), (300, recovers)] {
+            sleep(secs(after)).await;
+            assert_eq!(health.status(Live).await.is_healthy(), is_live);
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_sweep_stops_at_a_success_that_has_outlasted_its_share() {
+    let write = Dependency::slow(ms(600));
+    let builder =
+        (0..20).fold(Backends::builder(), |all, n| all.backend(format!("b{n}"), n, write.clone()));
+    let _cloud = builder.stop_at_first_success().build().unwrap();
+    sleep(secs(55)).await;
+    assert!((10..=12).contains(&(write.runs() - 20)), "{} runs", write.runs());
+}
+
+#[test]
+fn tolerance_counts_from_when_a_rotation_went_stale() {
+    let (app, prober) = (paused_runtime(), paused_runtime());
+    let health = app.block_on(async {
+        let builder =
+            Backends::builder().backend("a", (), Dependency::up()).stop_at_first_success();
+        let health =
+            health([Check::readiness("cloud", builder.build().unwrap()).tolerate(secs(30))]);
+        assert_probe!(health, Ready, Passing, "");
+        health
+    });
+    prober.block_on(async {
+        sleep(secs(3600)).await;
+        assert_probe!(health, Ready, Failing, "cloud: DOWN a (STALE)");
+    });
 }

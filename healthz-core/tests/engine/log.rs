@@ -1,5 +1,9 @@
 //! The story that the log tells.
 
+use std::cell::Cell;
+use std::rc::Rc;
+
+use futures_util::FutureExt;
 use healthz_core::{Alarm, Check, Failure, Flag, Health, Watchdog};
 
 use crate::support::*;
@@ -183,4 +187,17 @@ async fn a_subscriber_that_panics_changes_no_verdict_and_ends_no_task() {
     sleep(secs(60)).await;
     assert_probe!(health, Ready, Passing, "");
     assert!(log.lines().len() >= 6, "each line was tried");
+}
+
+#[tokio::test(start_paused = true)]
+async fn every_check_of_a_handle_knows_before_the_log_can_block() {
+    let (log, alarm) = (Log::capture(), Alarm::new());
+    let health =
+        health([Check::readiness("a", alarm.clone()), Check::liveness("b", alarm.clone())]);
+    assert_eq!(health.status(Live).await, Passing);
+    let seen = Rc::new(Cell::new(None));
+    let (probed, record) = (health.clone(), seen.clone());
+    log.before_the_next_line(move || record.set(probed.status(Live).now_or_never()));
+    alarm.raise();
+    assert_eq!(seen.get(), Some(Failing));
 }

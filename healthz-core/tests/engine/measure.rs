@@ -6,9 +6,15 @@ use healthz_core::{Check, Failure, Health, Source, Unit, blocking, measure};
 
 use crate::support::*;
 
-async fn values(health: &Health, name: &str) -> Vec<(&'static str, f64)> {
+async fn values(health: &Health, name: &str) -> Vec<String> {
     let report = health.report(Ready).await;
-    report.check(name).unwrap().measurements().iter().map(|m| (m.name(), m.value())).collect()
+    report
+        .check(name)
+        .unwrap()
+        .measurements()
+        .iter()
+        .map(|m| format!("{}={}", m.name(), m.value()))
+        .collect()
 }
 
 #[tokio::test(start_paused = true)]
@@ -29,9 +35,12 @@ async fn each_check_has_the_values_of_its_own_last_run_however_that_ended() {
     ]);
     measure("outside", 1.0, Unit::Count);
     for (name, value) in [("passes", 1.0), ("fails", 2.0), ("hangs", 3.0)] {
-        assert_eq!(values(&health, name).await, [("before", value), ("after", value)]);
+        assert_eq!(
+            values(&health, name).await,
+            [format!("before={value}"), format!("after={value}")]
+        );
     }
-    assert_eq!(values(&health, "db").await, []);
+    assert_eq!(values(&health, "db").await, [""; 0]);
 }
 
 #[tokio::test]
@@ -41,7 +50,7 @@ async fn blocking_code_can_measure() {
         Err(Failure::new("BACKLOG"))
     });
     let health = Health::builder().check(Check::readiness("spool", source)).deadline(NEVER);
-    assert_eq!(values(&health.build().unwrap(), "spool").await, [("files", 7.0)]);
+    assert_eq!(values(&health.build().unwrap(), "spool").await, ["files=7"]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -55,9 +64,7 @@ async fn their_count_and_names_are_bounded() {
         measure("b", f64::NAN, Unit::Count);
         Ok(())
     })]);
-    let values = values(&health, "c").await;
-    assert_eq!(values.iter().map(|(name, _)| *name).collect::<String>(), "acdefgh");
-    assert_eq!(values[0], ("a", 2.0));
+    assert_eq!(values(&health, "c").await.join(" "), "a=2 c=1 d=1 e=1 f=1 g=1 h=1");
 }
 
 #[tokio::test(start_paused = true)]
@@ -73,9 +80,9 @@ async fn they_are_no_change_of_state() {
     let first = get(&responder, "/readyz", Some("verbose")).await;
     watch.next().await;
     sleep(ms(5500)).await;
-    assert_eq!(values(&health, "db").await, [("runs", 5.0)]);
+    assert_eq!(values(&health, "db").await, ["runs=5"]);
     assert_eq!(get(&responder, "/readyz", Some("verbose")).await, first);
     sleep(secs(5)).await;
-    assert_eq!(values(&health, "db").await, [], "an old value is not kept");
+    assert_eq!(values(&health, "db").await, [""; 0], "an old value is not kept");
     assert!(watch.next().now_or_never().is_none() && log.lines().is_empty());
 }

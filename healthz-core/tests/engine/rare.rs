@@ -82,7 +82,7 @@ async fn no_probe_outlasts_the_deadline_for_a_run_that_cannot_change_its_answer(
         alarm.raise();
         timed(&health, Ready).await
     };
-    assert_eq!(tokio::join!(timed(&health, Ready), later), ((Failing, secs(3)), (Failing, ms(0))));
+    assert_eq!(tokio::join!(timed(&health, Ready), later), ((Failing, ms(1600)), (Failing, ms(0))));
 }
 
 #[tokio::test(start_paused = true)]

@@ -4,30 +4,62 @@ use std::sync::{Arc, mpsc};
 use std::thread::{self, ThreadId};
 
 use futures_util::future::join_all;
-use healthz_core::{Alarm, Check, Failure, Health, Source};
+use healthz_core::{Alarm, Check, Failure, Health, Report, Source};
 use parking_lot::Mutex;
 
 use crate::support::*;
 
+/// Checks that pass at once. Probes share a round only if there are many.
+fn quiet(count: usize) -> impl Iterator<Item = Check> {
+    (0..count).map(|n| Check::readiness(format!("c{n}"), Dependency::up()))
+}
+
+fn are_one(a: &Report, b: &Report) -> bool {
+    std::ptr::eq(a.check("c0").unwrap(), b.check("c0").unwrap())
+}
+
 #[tokio::test(start_paused = true)]
 async fn probes_that_come_together_share_one_evaluation() {
-    let quick = (0..100).map(|n| Check::readiness(format!("c{n}"), Dependency::up()));
-    let health = health(quick.chain([Dependency::slow(NEVER).db().ttl(ms(0))]));
+    let health = health(quiet(100).chain([Dependency::slow(NEVER).db().ttl(ms(0))]));
     let ask = async |n: u64| {
         sleep(ms(n % 700)).await;
         health.report(Ready).await
     };
     let reports = join_all((0..1000).map(ask)).await;
-    let first = |report: &healthz_core::Report| std::ptr::from_ref(report.check("c0").unwrap());
-    assert!(reports.iter().all(|report| first(report) == first(&reports[0])));
+    assert!(reports.iter().all(|report| are_one(report, &reports[0])));
     assert_eq!(reports[0].reason(), "db: PENDING");
+}
+
+#[tokio::test(start_paused = true)]
+async fn so_do_those_that_wait_past_the_deadline_for_a_lapsed_check() {
+    let db = Dependency::up();
+    let health = health([db.db()].into_iter().chain(quiet(100)));
+    health.report(Ready).await;
+    db.take(secs(4));
+    sleep(secs(300)).await;
+    let ask = async |n: u64| {
+        sleep(ms(if n == 0 { 0 } else { 2000 })).await;
+        health.report(Ready).await
+    };
+    let reports = join_all((0..100).map(ask)).await;
+    assert!(reports[1..].iter().all(|report| are_one(report, &reports[1])));
+    assert!(reports[1].is_healthy());
+}
+
+#[tokio::test(start_paused = true)]
+async fn checks_that_lapse_in_turn_cannot_keep_a_probe_waiting() {
+    let tiny = |name, latency| Check::readiness(name, Dependency::slow(latency)).max_age(ms(10));
+    let health = health([tiny("a", ms(1511)), tiny("b", ms(2333))]);
+    for _ in 0..5 {
+        assert!(timed(&health, Ready).await.1 <= secs(15));
+    }
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_probe_does_not_join_others_if_a_check_has_fallen_due_or_was_added() {
     for adds in [false, true] {
         let db = Dependency::up();
-        let health = health([Check::readiness("slow", Dependency::slow(ms(500)))]);
+        let health = health(quiet(40).chain([Check::readiness("slow", Dependency::slow(ms(500)))]));
         if !adds {
             health.add(db.db().ttl(ms(100))).unwrap();
         }
@@ -46,7 +78,7 @@ async fn a_probe_does_not_join_others_if_a_check_has_fallen_due_or_was_added() {
 
 #[tokio::test(start_paused = true)]
 async fn a_probe_that_is_no_longer_polled_holds_up_no_other() {
-    let health = health([Dependency::slow(NEVER).db()]);
+    let health = health(quiet(40).chain([Dependency::slow(NEVER).db()]));
     let mut stuck = std::pin::pin!(health.report(Ready));
     assert!(tokio::time::timeout(ms(100), &mut stuck).await.is_err());
     assert_eq!(timed(&health, Ready).await, (Failing, ms(700)));
@@ -72,11 +104,11 @@ async fn a_check_that_is_added_during_the_wait_is_run_within_the_same_deadline()
 fn two_checks_that_never_pass_together_never_pass_a_probe() {
     let (first, last) = (Alarm::new(), Alarm::new());
     first.raise();
-    let quiet = (0..20).map(|n| Check::readiness(format!("c{n}"), Alarm::new()));
+    let others = (0..20).map(|n| Check::readiness(format!("c{n}"), Alarm::new()));
     let health = health(
         [Check::readiness("first", first.clone())]
             .into_iter()
-            .chain(quiet)
+            .chain(others)
             .chain([Check::readiness("last", last.clone())]),
     );
     thread::scope(|scope| {

@@ -202,3 +202,18 @@ fn nothing_wakes_up_while_nothing_is_due_or_watched() {
         assert!(idle <= 4 && watched >= 30, "{idle} idle, {watched} watched");
     });
 }
+
+#[test]
+fn tolerance_counts_from_the_end_of_the_runtime_and_not_from_the_next_probe() {
+    let app = paused_runtime();
+    let health = app.block_on(async {
+        let health = health([Dependency::up().db().tolerate(secs(60))]);
+        assert_probe!(health, Ready, Passing, "");
+        health
+    });
+    drop(app);
+    paused_runtime().block_on(async {
+        sleep(secs(3600)).await;
+        assert_probe!(health, Ready, Failing, "db: ERROR");
+    });
+}

@@ -169,6 +169,7 @@ impl Source for Dependency {
 thread_local! {
     static LOG: Mutex<Vec<u8>> = Mutex::default();
     static LOG_IS_BROKEN: Cell<bool> = const { Cell::new(false) };
+    static BEFORE_NEXT_LINE: Cell<Option<Box<dyn FnOnce()>>> = Cell::default();
 }
 
 /// The lines logged on this thread.
@@ -192,6 +193,10 @@ impl Log {
         LOG_IS_BROKEN.set(true);
     }
 
+    pub(crate) fn before_the_next_line(&self, work: impl FnOnce() + 'static) {
+        BEFORE_NEXT_LINE.set(Some(Box::new(work)));
+    }
+
     pub(crate) fn lines(&self) -> Vec<String> {
         LOG.with(|log| {
             String::from_utf8_lossy(&log.lock())
@@ -204,6 +209,7 @@ impl Log {
 
 impl io::Write for Log {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        BEFORE_NEXT_LINE.take().into_iter().for_each(|work| work());
         let written = LOG.with(|log| log.lock().write(bytes));
         if LOG_IS_BROKEN.get() {
             std::panic::resume_unwind(Box::new(()));

@@ -156,3 +156,29 @@ async fn a_new_check_that_is_slow_does_not_hold_back_bad_news() {
     health.drain();
     assert_eq!(next(&mut watch).await, ("db: PENDING; shutdown: DRAINING".into(), ms(0)));
 }
+
+#[test]
+fn it_sees_restart_after_while_the_apps_runtime_is_stalled() {
+    let stalled = paused_runtime();
+    paused_runtime().block_on(async {
+        let builder = healthz_core::Health::builder().runtime(stalled.handle().clone());
+        let health = builder.check(Dependency::up().db().restart_after(secs(30))).build().unwrap();
+        let mut watch = health.watch(Live);
+        assert_eq!(next(&mut watch).await.0, "");
+        let (reason, after) = next(&mut watch).await;
+        assert!(
+            reason == "db: TIMEOUT" && (secs(35)..secs(42)).contains(&after),
+            "{reason} {after:?}"
+        );
+    });
+}
+
+#[tokio::test(start_paused = true)]
+async fn it_passes_on_an_aged_result_no_longer_than_a_probe_would_wait() {
+    let db = Dependency::up();
+    let health = health([db.db().ttl(secs(2)).max_age(secs(2)).timeout(secs(60))]);
+    let mut watch = health.watch(Ready);
+    next(&mut watch).await;
+    db.take(NEVER);
+    assert_eq!(next(&mut watch).await, ("db: STALE".into(), ms(2800)));
+}

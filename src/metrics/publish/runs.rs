@@ -89,16 +89,17 @@ fn count_outcome(check: &str, outcome: Option<&str>) {
 
 /// Each series that a check has had, with its value if the last run reported one.
 #[derive(Default)]
-struct Values(HashMap<(&'static str, Unit), Option<f64>>);
+struct Values(HashMap<(String, Unit), Option<f64>>);
 
 impl Values {
     fn replace(&mut self, check: &str, measured: &[Measurement]) {
-        let series_of = |measurement: &Measurement| (measurement.name(), measurement.unit());
+        let series_of =
+            |measurement: &Measurement| (measurement.name().to_owned(), measurement.unit());
         for (series, value) in &mut self.0 {
             let is_reported = measured.iter().any(|new| series_of(new) == *series);
             if value.take().is_some() && !is_reported {
                 // A series cannot be removed, and zero would be a value.
-                set_value(check, *series, f64::NAN);
+                set_value(check, series, f64::NAN);
             }
         }
         for new in measured {
@@ -112,13 +113,13 @@ impl Values {
     fn write(&self, check: &str) {
         for (series, value) in &self.0 {
             if let Some(value) = value {
-                set_value(check, *series, *value);
+                set_value(check, series, *value);
             }
         }
     }
 }
 
-fn set_value(check: &str, (name, unit): (&'static str, Unit), value: f64) {
-    gauge!(MEASUREMENT, "check" => check.to_owned(), "name" => name, "unit" => unit.to_string())
+fn set_value(check: &str, (name, unit): &(String, Unit), value: f64) {
+    gauge!(MEASUREMENT, "check" => check.to_owned(), "name" => name.clone(), "unit" => unit.to_string())
         .set(value);
 }

@@ -130,7 +130,7 @@ async fn a_partial_view_names_its_part_and_says_whether_the_service_takes_traffi
 
     db.set([Step::Pass]);
     tokio::time::sleep(secs(1)).await;
-    assert_in_order(&text(&ask, "/readyz").await, &["Degraded", "takes traffic", "not require"]);
+    assert_in_order(&text(&ask, "/readyz").await, &["Degraded", "takes traffic", "is optional"]);
     assert_in_order(&text(&ask, "/readyz/mail").await, &["mail: Unhealthy", "takes traffic"]);
     tokio::time::sleep(secs(3600)).await;
     assert!(text(&ask, "/livez").await.contains("No recent result"));

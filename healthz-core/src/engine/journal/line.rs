@@ -37,7 +37,7 @@ impl Line {
             Status::Passing => (Level::INFO, "check recovered"),
             _ if verdict.is_pending() => (Level::INFO, "check pending"),
             Status::Degraded => (Level::WARN, "check degraded"),
-            _ if node.policy.optional => (Level::WARN, "optional check failing"),
+            _ if node.label.is_optional => (Level::WARN, "optional check failing"),
             _ if verdict.wants_restart => (Level::ERROR, "check failing past `restart_after`"),
             _ => (Level::WARN, "check failing"),
         };

@@ -69,7 +69,7 @@ fn effect(node: &Node, verdict: Option<&Verdict>, probe: Probe) -> Effect {
     };
     match verdict {
         Some(verdict) if node.policy.concerns(probe) && fails(verdict) => Effect::Fails,
-        None if probe == Probe::Ready && !node.policy.optional => Effect::Unknown,
+        None if probe == Probe::Ready && !node.label.is_optional => Effect::Unknown,
         _ => Effect::None,
     }
 }

@@ -91,7 +91,7 @@ impl Node {
     /// The worst that `verdict` can do to `probe`. `is_single` is for a probe of this check alone.
     pub(super) fn worst_status(&self, verdict: &Verdict, probe: Probe, is_single: bool) -> Status {
         let is_spared = match probe {
-            _ if self.policy.optional && !is_single => true,
+            _ if self.label.is_optional && !is_single => true,
             Probe::Live if self.policy.counts_only_for_restart(probe) => !verdict.wants_restart,
             Probe::Live => verdict.is_pending() || verdict.is_lapsed(),
             Probe::Ready | Probe::Startup => false,

@@ -11,6 +11,7 @@ use crate::failure::{Failure, Kind};
 use crate::measure::Measurement;
 use crate::probe::Status;
 use crate::report::{CheckReport, LastRun, RunReport};
+use crate::signal::once_all_have_heard;
 use crate::source::AnySource;
 use crate::source::handle::Reading;
 use crate::state::{Phase, State, Verdict};
@@ -52,7 +53,10 @@ pub(crate) struct Locked<'a> {
 #[derive(Default)]
 #[must_use = "publish it once no lock is held"]
 pub(crate) struct News {
+    /// An earlier answer can no longer be served for as long as it promised.
     is_outdating: bool,
+    /// That is so, and not only because a run has begun or ended.
+    is_change: bool,
     has_ended_a_run: bool,
     /// Boxed, since most updates have none.
     messages: Option<Box<Messages>>,
@@ -81,14 +85,18 @@ impl Node {
     #[inline]
     pub(crate) fn publish(&self, news: News) {
         if news.is_outdating {
+            self.context.outdated.raise();
+        }
+        if news.is_change {
             self.context.changed.raise();
         }
         if news.is_outdating || news.has_ended_a_run {
             self.changed.raise();
         }
         if let Some(messages) = news.messages {
-            messages.lines.into_iter().for_each(Line::log);
-            messages.runs.iter().for_each(|run| self.context.call_run_hooks(run));
+            let Messages { lines, runs } = *messages;
+            once_all_have_heard(|| lines.into_iter().for_each(Line::log));
+            runs.iter().for_each(|run| self.context.call_run_hooks(run));
         }
     }
 }
@@ -157,7 +165,9 @@ impl Locked<'_> {
                 news.messages.get_or_insert_default().lines = lines;
             }
         }
-        news.is_outdating = verdict.outdates(&inner.verdict);
+        let ends_sooner = verdict.ends_before(&inner.verdict);
+        news.is_change = verdict.differs_from(&inner.verdict) || (ends_sooner && !node.has_runs);
+        news.is_outdating = news.is_change || ends_sooner;
         news.has_ended_a_run |=
             inner.verdict.underway.is_some_and(|run| verdict.underway != Some(run));
         node.running_since.set(match inner.state.phase() {
@@ -167,6 +177,9 @@ impl Locked<'_> {
         });
         if news.is_outdating {
             node.context.outdate(|probe| node.policy.concerns(probe));
+        }
+        if news.is_change {
+            node.context.count_change();
         }
         inner.verdict = verdict;
         news
@@ -208,7 +221,9 @@ impl Locked<'_> {
         if !has_runs {
             self.read_handle(now);
         } else if context.runtime.is_gone() {
-            self.inner.state.observe(policy, Reading::steady(Err(context.runtime.failure())), now);
+            let reading = Reading::steady(Err(context.runtime.failure()));
+            let since = Some(context.runtime.gone_at().min(now));
+            self.inner.state.observe(policy, Reading { since, ..reading }, now);
         } else {
             self.inner.state.time_out(policy, now);
         }

@@ -31,7 +31,7 @@ impl Signals {
     pub(super) fn listen(listener: impl AsyncFnOnce(Self) + Send + 'static) -> io::Result<()> {
         let (sender, started) = mpsc::channel();
         std::thread::Builder::new().name("healthz-signals".into()).spawn(move || {
-            crate::log::log_in_background();
+            crate::log::offload_logging();
             let caught = Builder::new_current_thread()
                 .enable_all()
                 .build()

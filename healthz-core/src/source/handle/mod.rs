@@ -42,12 +42,20 @@ pub(crate) struct Reading {
     pub(crate) until: Moment,
     /// When work began that will end a `PENDING`. Probes wait for it as for a run.
     pub(crate) underway: Option<Moment>,
+    /// When a failure was last seen to be true. Never, if it is true for as long as it is read.
+    pub(crate) confirmed_at: Moment,
 }
 
 impl Reading {
     /// A reading that stands until the handle says otherwise.
     pub(crate) fn steady(outcome: Outcome) -> Self {
-        Self { outcome, since: None, until: Moment::NEVER, underway: None }
+        Self {
+            outcome,
+            since: None,
+            until: Moment::NEVER,
+            underway: None,
+            confirmed_at: Moment::NEVER,
+        }
     }
 }
 

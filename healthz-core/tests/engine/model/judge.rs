@@ -149,6 +149,10 @@ impl Subject {
         };
         let confirmed = match &self.kind {
             Kind::Runs(_) => timeline[timeline.len() - 1].0,
+            Kind::Backends(pool) => match pool.confirmed_at() {
+                Some(at) => at,
+                None => return false,
+            },
             _ => Instant::now(),
         };
         self.counts_since(timeline, hopeful)
@@ -182,6 +186,17 @@ impl Server {
 }
 
 impl Pool {
+    /// The oldest failed run that makes a backend count as down. `None` while one is recovering.
+    fn confirmed_at(&self) -> Option<Instant> {
+        self.servers.iter().try_fold(Instant::now(), |oldest, server| {
+            match server.timeline().pop()? {
+                (at, Truth::Down) => Some(oldest.min(at)),
+                (_, Truth::Rising) => None,
+                _ => Some(oldest),
+            }
+        })
+    }
+
     pub(super) fn judge(&self) {
         let timelines = self.timelines();
         let is_up = |index: usize| timelines[index].last().unwrap().1 == Truth::Up;

@@ -13,7 +13,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use futures_util::FutureExt;
 use healthz_core::adapter::Responder;
-use healthz_core::{Class, Health, Probe};
+use healthz_core::{Alarm, Check, Class, Health, Probe};
 use tokio::time::{Instant, timeout};
 
 use self::judge::Asked;
@@ -41,7 +41,10 @@ impl Schedule {
         let deadline = rng.choice([None, None, None, Some(ms(300)), Some(secs(5))]).unwrap();
         let health =
             deadline.into_iter().fold(Health::builder(), |builder, it| builder.deadline(it));
-        let health = health.build().unwrap();
+        // Probes share a round only if there are many checks.
+        let padding = (0..rng.choice([0, 0, 0, 32]).unwrap())
+            .map(|n| Check::liveness(format!("p{n}"), Alarm::new()));
+        let health = padding.fold(health, |health, check| health.check(check)).build().unwrap();
         let responder = Responder::new(health.clone());
         Self { rng: rng.into(), period, deadline, health, responder, subjects: RefCell::default() }
     }

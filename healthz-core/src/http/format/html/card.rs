@@ -89,6 +89,8 @@ impl Html<'_> {
         if let Some(time) = check.fails_at() {
             let (clock, wait) = (Clock::new(time, self.now), Brief::between(self.now, time));
             write!(f, "<p>The failure is tolerated. It will count at {clock}, in {wait}.</p>")
+        } else if check.own_status() != check.status() && check.label.is_optional {
+            f.write_str("<p>This check is optional, so it does not fail the probe.</p>")
         } else if check.own_status() != check.status() {
             f.write_str("<p>This probe does not require it to pass.</p>")
         } else if check.status() == Status::Degraded && !failure.is_warning() {
