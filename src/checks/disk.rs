@@ -12,7 +12,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::reason::{NOSPACE, classify};
+use super::reason::{LOW_SPACE, NOSPACE, classify};
 use crate::{ConfigError, DetachedThread, Failure, Source, Unit, measure};
 
 /// A source that fails as `NOSPACE` while the file system of `path` has fewer than `min_bytes`
@@ -80,7 +80,7 @@ impl FreeSpace {
         }
         match try_write(&self.path).map_err(classify) {
             Err(failure) if self.must_be_writable || failure.reason() == NOSPACE => Err(failure),
-            _ if bytes < self.warning_bytes => Err(too_few(Failure::warning("LOW_SPACE"))),
+            _ if bytes < self.warning_bytes => Err(too_few(Failure::warning(LOW_SPACE))),
             _ => Ok(()),
         }
     }

@@ -17,7 +17,9 @@ use std::sync::{Arc, OnceLock};
 use reqwest::redirect::Policy;
 use reqwest::{Client, ClientBuilder, Response, Url};
 
-use super::reason::{self, DISCONNECTED, ERROR, TIMEOUT, UNREACHABLE, status_failure};
+use super::reason::{
+    self, DISCONNECTED, ERROR, TIMEOUT, UNEXPECTED_BODY, UNHEALTHY, UNREACHABLE, status_failure,
+};
 use crate::{ConfigError, Failure, Source};
 
 const BODY_LIMIT: usize = 64 * 1024;
@@ -127,12 +129,12 @@ impl Source for Get {
             .as_ref()
             .map_or(status.is_success(), |all| all.contains(&status.as_u16()));
         match bounded_body(response).await {
-            Ok(body) if says_unhealthy(&body) => Err(Failure::new("UNHEALTHY").detail(body)),
+            Ok(body) if says_unhealthy(&body) => Err(Failure::new(UNHEALTHY).detail(body)),
             _ if !is_expected => {
                 Err(status_failure(status.as_u16()).detail(format_args!("the status is {status}")))
             }
             Ok(body) if self.text.as_ref().is_some_and(|text| !body.contains(text)) => {
-                Err(Failure::new("UNEXPECTED_BODY").detail(format_args!("the body is {body:?}")))
+                Err(Failure::new(UNEXPECTED_BODY).detail(format_args!("the body is {body:?}")))
             }
             body => body.map(drop).map_err(failure),
         }

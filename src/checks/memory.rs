@@ -11,7 +11,7 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::reason::{EXHAUSTED, classify};
+use super::reason::{EXHAUSTED, LOW_MEMORY, NO_CGROUP, classify};
 use crate::{ConfigError, DetachedThread, Failure, Source, Unit, measure};
 
 /// A source that fails as `EXHAUSTED` once the working set has reached `percent` of the limit.
@@ -70,7 +70,7 @@ impl Source for MemoryUsage {
         let failure = if reaches(self.percent) {
             Failure::new(EXHAUSTED)
         } else if reaches(self.warning_percent) {
-            Failure::warning("LOW_MEMORY")
+            Failure::warning(LOW_MEMORY)
         } else {
             return Ok(());
         };
@@ -114,7 +114,7 @@ fn fullest(given: Option<PathBuf>) -> Result<Usage, Failure> {
     let directories = match given {
         Some(directory) if files_in(&directory).is_none() => {
             let path = directory.display();
-            return Err(Failure::new("NO_CGROUP").detail(format_args!("none at {path}")));
+            return Err(Failure::new(NO_CGROUP).detail(format_args!("none at {path}")));
         }
         // Only the real path leads up through the parents.
         Some(directory) => vec![directory.canonicalize().map_err(classify)?],
@@ -130,7 +130,7 @@ fn fullest(given: Option<PathBuf>) -> Result<Usage, Failure> {
     let share = |usage: &Usage| usage.limit.map(|limit| usage.used as f64 / limit.max(1) as f64);
     // If none has a limit, this keeps the first, which is the process's own.
     let fuller = |a, b| if share(&b) > share(&a) { b } else { a };
-    let none = || Failure::warning("NO_CGROUP").detail("this process has no memory cgroup");
+    let none = || Failure::warning(NO_CGROUP).detail("this process has no memory cgroup");
     found.into_iter().reduce(fuller).ok_or_else(none)
 }
 

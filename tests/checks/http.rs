@@ -127,7 +127,8 @@ async fn a_server_that_keeps_its_connections_but_closes_its_listener_fails() {
     assert_eq!(reason(&source).await, "");
     accepting.abort();
     accepting.await.unwrap_err();
-    assert_eq!(reason(&source).await, "REFUSED");
+    // A process that another test is starting holds a copy of the listener for a moment.
+    crate::support::eventually("REFUSED", async || reason(&source).await).await;
 }
 
 #[tokio::test]

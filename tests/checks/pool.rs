@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use healthz::pool::{Pool, Usage, ping};
-use healthz::{Check, Failure, Probe};
+use healthz::{Check, Failure, Probe, Source};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::JoinSet;
@@ -28,6 +28,7 @@ struct State {
     to_a_query: &'static str,
     to_a_newcomer: &'static str,
     newcomers: usize,
+    query_takes: Duration,
 }
 
 impl Model {
@@ -39,6 +40,7 @@ impl Model {
             to_a_query: "",
             to_a_newcomer: "",
             newcomers: 0,
+            query_takes: Duration::ZERO,
         };
         Self { queue: Arc::new(Semaphore::new(2)), state: Arc::new(Mutex::new(state)) }
     }
@@ -81,7 +83,11 @@ impl Pool for Model {
         answer(self.state().to_the_pool).map(|()| connection)
     }
 
-    async fn ping(&self, _: Self::Connection) -> Result<(), Failure> {
+    async fn ping(&self, _connection: Self::Connection) -> Result<(), Failure> {
+        let takes = self.state().query_takes;
+        if !takes.is_zero() {
+            sleep(takes).await;
+        }
         answer(self.state().to_a_query)
     }
 
@@ -110,6 +116,8 @@ async fn a_silent_pool_is_busy_only_at_its_maximum_and_with_its_server_up() {
         (2, "", "~BUSY", 250),
         (2, "EXHAUSTED", "~BUSY", 250),
         (2, "UNAUTHORIZED", "~BUSY", 250),
+        (2, "BUSY", "~BUSY", 250),
+        (1, "BUSY", "TIMEOUT", 3250),
         (2, "REFUSED", "REFUSED", 250),
         (2, "READ_ONLY", "READ_ONLY", 250),
         (1, "REFUSED", "REFUSED", 250),
@@ -256,4 +264,77 @@ async fn the_size_is_reported_whether_it_passes_or_fails() {
     let _held = model.hold_all();
     model.state().to_a_newcomer = "REFUSED";
     assert_eq!(measured(ping(model)).await, ("it: REFUSED".into(), sizes(0.0)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn after_a_failure_a_full_pool_is_not_busy_until_it_has_answered() {
+    for (open, first) in [(0, "EXHAUSTED"), (2, "REFUSED")] {
+        let model = Model::new();
+        let (source, held) = (ping(model.clone()), model.hold_all());
+        model.state().open = open;
+        model.state().to_a_newcomer = first;
+        assert_eq!(reason(&source).await, first);
+
+        // It counts its attempts to connect.
+        model.state().open = 2;
+        model.state().to_a_newcomer = "FORBIDDEN";
+        for _ in 0..10 {
+            assert_eq!(reason(&source).await, "FORBIDDEN");
+            sleep(secs(10)).await;
+        }
+        drop(held);
+        let _users = model.overload(10).await;
+        sleep(secs(10)).await;
+        assert_eq!(reason(&source).await, "~BUSY");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_leak_s_detail_also_tells_of_a_refused_login() {
+    let model = Model::new();
+    model.state().to_a_newcomer = "FORBIDDEN";
+    let (source, _held) = (ping(model.clone()), model.hold_all());
+    assert_eq!(reason(&source).await, "~BUSY");
+    sleep(secs(60)).await;
+    let failure = source.check().await.unwrap_err();
+    let detail = failure.private_detail().unwrap();
+    assert!(detail.contains("leaked") && detail.contains("FORBIDDEN"), "{detail}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_wait_in_a_proxy_is_busy_only_in_a_crowded_pool_and_while_answers_come() {
+    for (users, to_a_newcomer, query_takes, at_first, later) in [
+        (2, "BUSY", 8, "db: BUSY", "db: BUSY"),
+        (2, "BUSY", 3600, "db: BUSY", "db: EXHAUSTED"),
+        (0, "BUSY", 3600, "db: TIMEOUT", "db: TIMEOUT"),
+    ] {
+        let model = Model::new();
+        model.state().to_a_newcomer = to_a_newcomer;
+        model.state().query_takes = secs(query_takes);
+        let health = health([Check::readiness("db", ping(model.clone())).every(ms(1100))]);
+        let (_users, start) = (model.overload(users).await, Instant::now());
+        health.report(Probe::Ready).await;
+        sleep(secs(6)).await;
+        while start.elapsed() < secs(300) {
+            let seen = health.report(Probe::Ready).await.reason().to_string();
+            match start.elapsed().as_secs() {
+                ..60 => assert_eq!(seen, at_first),
+                70.. => assert_eq!(seen, later),
+                _ => {}
+            }
+            sleep(secs(1)).await;
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_that_hangs_on_the_pool_s_connection_is_busy_only_if_it_waits_outside_too() {
+    for (to_a_newcomer, expected) in [("BUSY", Some("~BUSY")), ("", None), ("REFUSED", None)] {
+        let model = Model::new();
+        model.state().to_a_newcomer = to_a_newcomer;
+        model.state().query_takes = secs(3600);
+        let _other = model.queue.try_acquire().unwrap();
+        let seen = timeout(secs(5), reason(&ping(model.clone()))).await;
+        assert_eq!(seen.ok().as_deref(), expected);
+    }
 }

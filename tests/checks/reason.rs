@@ -52,6 +52,8 @@ fn a_text_gives_its_most_telling_reason() {
         ("(::1): Connection refused\n(127.0.0.1): password authentication failed", "UNAUTHORIZED"),
         ("FATAL:  database \"shop\" does not exist", "NOT_FOUND"),
         ("relation \"orders\" does not exist", "ERROR"),
+        ("FATAL:  database \"shop\" is not currently accepting connections", "FORBIDDEN"),
+        ("FATAL:  the database system is not accepting connections", "UNAVAILABLE"),
         ("FATAL:  sorry, too many clients already", "EXHAUSTED"),
         ("FATAL:  the database system is starting up", "UNAVAILABLE"),
         ("Access denied for user 'app'@'%' to database 'shop'", "FORBIDDEN"),

@@ -137,3 +137,21 @@ async fn clones_share_a_connection_that_only_a_timeout_or_a_replica_s_refusal_re
     }
     assert!(ids.is_sorted_by(|a, b| a < b), "{ids:?}");
 }
+
+#[tokio::test]
+#[ignore = "needs Redis"]
+async fn a_pause_of_writes_holds_up_only_the_connection_that_writable_is_given() {
+    let (server, mut admin) = started().await;
+    let (mut app, source) = (connect(&server, ADMIN), writable(connect(&server, ADMIN)));
+    send(&mut admin, "CLIENT PAUSE 60000 WRITE").await.unwrap();
+    let (seen, read) = tokio::join!(biased; reason(&source), app.get("key"));
+    assert_eq!((&*seen, read.unwrap()), ("TIMEOUT", None));
+    assert_eq!(reason(&ping(app.clone())).await, "");
+
+    // The fault that the manual warns of.
+    let shared = writable(app.clone());
+    let (_, read) = tokio::join!(biased; reason(&shared), app.get("key"));
+    assert!(read.unwrap_err().is_timeout());
+    send(&mut admin, "CLIENT UNPAUSE").await.unwrap();
+    assert_eq!(reason(&source).await, "");
+}

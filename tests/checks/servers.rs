@@ -48,14 +48,13 @@ impl Server {
         self
     }
 
-    /// In transaction mode, with one connection to the database `postgres` of `behind`.
-    pub(crate) fn pgbouncer(behind: &Self) -> Self {
+    /// For the database `postgres` of `behind`. `settings` are lines of its configuration.
+    pub(crate) fn pgbouncer(behind: &Self, settings: &str) -> Self {
         let mut server = Self::new("pgbouncer", "QUIT");
         let config = format!(
             "[databases]\npostgres = host=127.0.0.1 port={}\n\
              [pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {}\nunix_socket_dir =\n\
-             auth_type = plain\nauth_file = users\npool_mode = transaction\n\
-             default_pool_size = 1\nserver_login_retry = 1\nquery_wait_timeout = 2\n\
+             auth_type = plain\nauth_file = users\n{settings}\n\
              ignore_startup_parameters = extra_float_digits\n",
             behind.address.port(),
             server.address.port()

@@ -35,7 +35,7 @@ use kube::{Client, Error};
 
 pub use self::observer::lease_observer;
 pub use self::renewal::LeaseRenewal;
-use super::reason::{ERROR, NOT_FOUND, UNAUTHORIZED, UNREACHABLE, status_failure};
+use super::reason::{CONFLICT, ERROR, NOT_FOUND, UNAUTHORIZED, UNREACHABLE, status_failure};
 use crate::{Failure, Source};
 
 /// A source that passes while the API server answers `GET /readyz` with 200, and no other status.
@@ -65,7 +65,7 @@ fn status_of(error: &Error) -> Option<u16> {
 fn failure(error: Error) -> Failure {
     let failure = match (&error, status_of(&error)) {
         (_, Some(404)) => Failure::new(NOT_FOUND),
-        (_, Some(409)) => Failure::new("CONFLICT"),
+        (_, Some(409)) => Failure::new(CONFLICT),
         (_, Some(status)) => status_failure(status),
         (Error::Auth(_), _) => Failure::new(UNAUTHORIZED),
         (Error::Service(_) | Error::HyperError(_), _) => Failure::new(UNREACHABLE),

@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::{failure, validate_lease};
+use crate::reason::{STALE, UNCONFIRMED};
 use crate::{ConfigError, Failure, Source};
 
 /// A source that fails as `STALE` once the renew time of the Lease `namespace/name` has not changed
@@ -66,10 +67,10 @@ impl Source for Observer {
         });
         match now - seen.first {
             silence if silence >= self.limit => {
-                Err(Failure::new("STALE").detail(format!("not renewed for {silence:.0?}")))
+                Err(Failure::new(STALE).detail(format!("not renewed for {silence:.0?}")))
             }
             _ if seen.is_confirmed => Ok(()),
-            _ => Err(Failure::warning("UNCONFIRMED").detail("no renewal has been seen yet")),
+            _ => Err(Failure::warning(UNCONFIRMED).detail("no renewal has been seen yet")),
         }
     }
 

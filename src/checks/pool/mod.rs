@@ -62,6 +62,11 @@ use std::time::Duration;
 pub use self::source::{Ping, ping};
 use crate::{Failure, Unit, measure};
 
+/// How long an answer may take before we look for the cause. Two such waits fit in a probe's
+/// deadline.
+pub(super) const PATIENCE: Duration = Duration::from_millis(250);
+/// How long a request of ours stays in the queue of a proxy, such as PgBouncer, between runs.
+pub(super) const PROXY_LIMIT: Duration = Duration::from_secs(30);
 /// How long a step may take once the server is known to answer. It is under the default timeout of
 /// a check, so that the failure can say which step it was.
 pub(super) const STEP_LIMIT: Duration = Duration::from_secs(3);
@@ -75,7 +80,8 @@ pub trait Pool: Send + Sync + 'static {
     /// A borrowed connection, which goes back to the pool when it is dropped.
     type Connection: Send;
 
-    /// How many connections the pool has at this moment.
+    /// How many connections the pool has at this moment. If you can, leave out those that it is
+    /// still trying to open.
     fn usage(&self) -> Usage;
 
     /// Waits for a connection, in the same queue as the app. While the pool is busy, several of
@@ -93,6 +99,9 @@ pub trait Pool: Send + Sync + 'static {
 
     /// Opens a connection of its own, without the pool and without retries, and sends the same
     /// request. It should set the connection up as the pool does.
+    ///
+    /// A busy proxy, such as PgBouncer, accepts the login and then keeps the request waiting. To
+    /// report that, stop waiting after a moment and fail with [`BUSY`](crate::reason::BUSY).
     fn ping_outside(&self) -> impl Future<Output = Result<(), Failure>> + Send;
 }
 
@@ -120,6 +129,10 @@ impl Usage {
     /// Idle connections do not count against this: each is idle for an instant between two users.
     fn is_at_maximum(self) -> bool {
         self.open >= self.max
+    }
+
+    fn is_all_in_use(self) -> bool {
+        self.is_at_maximum() && self.idle.unwrap_or(0) == 0
     }
 
     fn measure(self) {

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
-use super::{Pool, STEP_LIMIT};
+use super::{PROXY_LIMIT, Pool, STEP_LIMIT};
 use crate::Failure;
 use crate::reason::{ERROR, TIMEOUT};
 
@@ -25,33 +25,39 @@ const RETRY_PAUSE: Duration = Duration::from_millis(100);
 /// The way through a pool, and the last clear answer that came that way.
 pub(super) struct Queue<P> {
     pub(super) pool: P,
-    last_answer: Mutex<Result<(), Failure>>,
+    /// It starts as a pass, since a first run may find the pool busy.
+    last_answer: Mutex<Option<Result<(), Failure>>>,
 }
 
 impl<P: Pool> Queue<P> {
     pub(super) fn new(pool: P) -> Self {
-        Self { pool, last_answer: Mutex::new(Ok(())) }
+        Self { pool, last_answer: Mutex::new(Some(Ok(()))) }
     }
 
     pub(super) fn is_at_maximum(&self) -> bool {
         self.pool.usage().is_at_maximum()
     }
 
-    pub(super) fn last_answer(&self) -> Result<(), Failure> {
+    pub(super) fn last_answer(&self) -> Option<Result<(), Failure>> {
         self.last_answer.lock().clone()
+    }
+
+    /// After a failure, an earlier answer says nothing about the connections that the pool has.
+    pub(super) fn forget_last_answer(&self) {
+        *self.last_answer.lock() = None;
     }
 
     pub(super) async fn acquire(&self) -> Result<P::Connection, Failure> {
         self.pool.acquire().await.inspect_err(|failure| {
             if !may_be_busy(failure) {
-                *self.last_answer.lock() = Err(failure.clone());
+                *self.last_answer.lock() = Some(Err(failure.clone()));
             }
         })
     }
 
     pub(super) async fn ping(&self, connection: P::Connection) -> Result<(), Failure> {
         let result = self.pool.ping(connection).await;
-        self.last_answer.lock().clone_from(&result);
+        *self.last_answer.lock() = Some(result.clone());
         result
     }
 
@@ -93,7 +99,7 @@ impl<P: Pool> Queue<P> {
     }
 }
 
-/// A task that waits in the queue between runs. It ends when this is dropped.
+/// A task that waits in the queue between runs, until it has an answer or this is dropped.
 pub(super) struct Waiter {
     since: Instant,
     task: JoinHandle<()>,
@@ -102,8 +108,10 @@ pub(super) struct Waiter {
 impl Waiter {
     pub(super) fn join<P: Pool>(queue: Arc<Queue<P>>) -> Self {
         let task = tokio::spawn(async move {
-            if let Some(connection) = queue.wait().await {
-                let _ = timeout(STEP_LIMIT, queue.ping(connection)).await;
+            while let Some(connection) = queue.wait().await {
+                if timeout(PROXY_LIMIT, queue.ping(connection)).await.is_ok() {
+                    break;
+                }
             }
         });
         Self { since: Instant::now(), task }

@@ -1,5 +1,7 @@
 //! The public reasons of the ready-made checks, for your own checks to give too.
 //!
+//! Each of them has a constant here, except `HTTP_<status>`, which holds a number.
+//!
 //! A bare `?` in a check gives the reason `ERROR`. With [`classify`], it says what went wrong:
 //!
 //! ```
@@ -23,6 +25,12 @@ use std::sync::Arc;
 
 use crate::Failure;
 
+/// Every connection is in use. As a check's result, it is a warning.
+pub const BUSY: &str = "BUSY";
+/// Someone else changed the Kubernetes object at the same time.
+pub const CONFLICT: &str = "CONFLICT";
+/// The file is damaged, or is not a database.
+pub const CORRUPT: &str = "CORRUPT";
 /// The connection broke, or the pool was closed.
 pub const DISCONNECTED: &str = "DISCONNECTED";
 /// No other reason fits.
@@ -31,6 +39,12 @@ pub const ERROR: &str = "ERROR";
 pub const EXHAUSTED: &str = "EXHAUSTED";
 /// The credentials are right, but a permission is missing.
 pub const FORBIDDEN: &str = "FORBIDDEN";
+/// Memory is near its limit. It is a warning.
+pub const LOW_MEMORY: &str = "LOW_MEMORY";
+/// A disk is nearly full. It is a warning.
+pub const LOW_SPACE: &str = "LOW_SPACE";
+/// No memory cgroup was found.
+pub const NO_CGROUP: &str = "NO_CGROUP";
 /// A disk or a quota is full.
 pub const NOSPACE: &str = "NOSPACE";
 /// The database, file or object does not exist.
@@ -39,12 +53,20 @@ pub const NOT_FOUND: &str = "NOT_FOUND";
 pub const READ_ONLY: &str = "READ_ONLY";
 /// Nothing listens at the address.
 pub const REFUSED: &str = "REFUSED";
+/// The Lease was not renewed in time.
+pub const STALE: &str = "STALE";
 /// No answer came in time.
 pub const TIMEOUT: &str = "TIMEOUT";
 /// The credentials are wrong.
 pub const UNAUTHORIZED: &str = "UNAUTHORIZED";
 /// The server is there, but it is starting, stopping or locked.
 pub const UNAVAILABLE: &str = "UNAVAILABLE";
+/// No renewal of the Lease has been seen yet. It is a warning.
+pub const UNCONFIRMED: &str = "UNCONFIRMED";
+/// The body of the response lacks the expected text.
+pub const UNEXPECTED_BODY: &str = "UNEXPECTED_BODY";
+/// The other service says that it is not healthy.
+pub const UNHEALTHY: &str = "UNHEALTHY";
 /// No connection could be made.
 pub const UNREACHABLE: &str = "UNREACHABLE";
 /// The name has no address.

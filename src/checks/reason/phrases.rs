@@ -9,7 +9,15 @@ use super::{
 /// In lower case, with `*` for any text. The first match wins. A pool's "timed out" often quotes
 /// the real cause, and libpq lists each address that it tried, so the vaguer reasons come last.
 const PHRASES: &[(&str, &[&str])] = &[
-    (FORBIDDEN, &["permission denied", "access denied for user*to database", "noperm"]),
+    (
+        FORBIDDEN,
+        &[
+            "permission denied",
+            "access denied for user*to database",
+            "noperm",
+            "is not currently accepting connections",
+        ],
+    ),
     (
         UNAUTHORIZED,
         &[

@@ -69,6 +69,11 @@ pub fn ping(
 /// If the user may write only other keys, it asks for the server's role instead, with `HELLO`. The
 /// other reasons are those of [`ping`].
 ///
+/// **Give it a connection of its own**, such as a second [`Reconnecting`]. While Redis pauses writes,
+/// as in every `FAILOVER`, the `SET` waits, and so does every later command on its connection. On a
+/// shared one, the app's reads would time out. A pass then says nothing about the app's own
+/// connection, so check that with [`ping`].
+///
 /// In a cluster, a pass speaks only for the shard of that key. A replica with `replica-read-only no`
 /// passes, although it loses such writes when it syncs.
 pub fn writable(

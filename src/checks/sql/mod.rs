@@ -2,7 +2,7 @@
 //! version of sqlx.
 
 use super::reason::{
-    EXHAUSTED, FORBIDDEN, NOT_FOUND, READ_ONLY, UNAUTHORIZED, UNAVAILABLE, of_sqlstate,
+    CORRUPT, EXHAUSTED, FORBIDDEN, NOT_FOUND, READ_ONLY, UNAUTHORIZED, UNAVAILABLE, of_sqlstate,
 };
 
 /// Told from names and codes alone, since the drivers' own types may not be compiled in.
@@ -67,7 +67,7 @@ impl Dialect {
                 5 | 6 => UNAVAILABLE,
                 7 | 13 => EXHAUSTED,
                 8 => READ_ONLY,
-                11 | 26 => "CORRUPT",
+                11 | 26 => CORRUPT,
                 14 => NOT_FOUND,
                 _ => return None,
             },

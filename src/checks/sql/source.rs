@@ -1,14 +1,16 @@
 //! The sources for sqlx. The module that includes this file names its version `driver`.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use tokio::sync::Semaphore;
+use tokio::time::timeout;
 
 use super::driver::pool::PoolConnection;
 use super::driver::{ConnectOptions, Connection, Database, Error, Executor, Pool};
 use crate::Failure;
-use crate::checks::pool::{self, Ping, STEP_LIMIT, Usage};
-use crate::checks::reason::{DISCONNECTED, READ_ONLY, TIMEOUT, classify};
+use crate::checks::pool::{self, PATIENCE, PROXY_LIMIT, Ping, STEP_LIMIT, Usage};
+use crate::checks::reason::{BUSY, DISCONNECTED, READ_ONLY, TIMEOUT, classify};
 use crate::checks::sql::Dialect;
 
 /// More than the places that the check keeps in a busy pool's queue.
@@ -33,8 +35,9 @@ const MOST_TASKS: usize = 128;
 ///
 /// A SQLite file that stays locked fails the check, even if the app itself holds the lock.
 ///
-/// sqlx counts the connections that it is still trying to open. So if a full PostgreSQL server
-/// gives the pool none at all while the app keeps asking, that reads as `BUSY` for the first minute.
+/// A busy PgBouncer and a frozen server behind it look the same. While the app is using every
+/// connection of its pool, both read as `BUSY`, and the frozen server fails after a minute.
+/// Otherwise both fail as `TIMEOUT`, if the query waits for longer than the check's timeout.
 pub fn ping<DB: Database>(pool: Pool<DB>) -> Ping<impl pool::Pool>
 where
     for<'c> &'c mut DB::Connection: Executor<'c, Database = DB>,
@@ -45,9 +48,12 @@ where
 /// Like [`ping`], but it also fails, as `READ_ONLY`, while the session may not write: on a standby,
 /// after a failover, or because of a setting.
 ///
-/// It asks the server for its settings, and writes nothing. SQLite has no such setting, so there it
-/// takes the write lock for an instant. It closes a read-only connection, so that the pool's next
-/// one can reach a new primary.
+/// It asks the server for its settings, and writes nothing. It closes a read-only connection, so
+/// that the pool's next one can reach a new primary.
+///
+/// SQLite has no such setting, so there it takes the write lock for an instant. As with any other
+/// writer, a transaction of the app that reads first and writes in that instant fails with
+/// "database is locked". Begin such transactions with `BEGIN IMMEDIATE`, or use [`ping`].
 ///
 /// A pass does not prove that the user may write to a table, that the disk has room, or that a
 /// synchronous standby would confirm a commit. A MySQL server with `read_only` fails the check even
@@ -70,6 +76,9 @@ struct Sql<DB: Database> {
     dialect: Dialect,
     /// Bounds the tasks of `acquire_to_the_end`.
     tasks: Arc<Semaphore>,
+    /// Lets only one query of `answers_at_once` wait in a proxy's queue.
+    place_in_proxy: Arc<Semaphore>,
+    has_failed_outside: AtomicBool,
 }
 
 impl<DB: Database> Sql<DB>
@@ -81,7 +90,14 @@ where
             "Any" => Dialect::named(pool.connect_options().to_url_lossy().scheme()),
             name => Dialect::named(name),
         };
-        Self { pool, need, dialect, tasks: Arc::new(Semaphore::new(MOST_TASKS)) }
+        Self {
+            pool,
+            need,
+            dialect,
+            tasks: Arc::new(Semaphore::new(MOST_TASKS)),
+            place_in_proxy: Arc::new(Semaphore::new(1)),
+            has_failed_outside: AtomicBool::new(false),
+        }
     }
 
     async fn query(&self, connection: &mut DB::Connection) -> Result<(), Failure> {
@@ -110,11 +126,67 @@ where
         task.await?.map_err(|error| self.failure(error))
     }
 
+    /// Whether the pool has no connection, and only attempts that are likely to fail. sqlx counts
+    /// those in its size. Their only trace is that each holds a reference to the options.
+    fn is_only_connecting(&self) -> bool {
+        // The other two are the pool's and ours.
+        let attempts = Arc::strong_count(&self.pool.connect_options()).saturating_sub(2);
+        self.has_failed_outside.load(Ordering::Relaxed) && attempts >= self.pool.size() as usize
+    }
+
+    /// A copy, so that our own attempts to connect do not count as the pool's.
+    fn connect_options(&self) -> <DB::Connection as Connection>::Options {
+        (*self.pool.connect_options()).clone()
+    }
+
+    async fn query_outside(&self) -> Result<(), Failure> {
+        self.can_connect().await?;
+        let mut connection = match self.connect_like_the_pool().await {
+            Err(Error::PoolTimedOut) => {
+                // Someone else may have taken the server's last connection in between.
+                self.can_connect().await?;
+                return Err(Failure::new(TIMEOUT)
+                    .detail("the server answers, but the pool's `after_connect` fails or hangs"));
+            }
+            connection => connection.map_err(|error| self.failure(error))?,
+        };
+        let query = self.query(&mut connection);
+        let result = match self.dialect {
+            Dialect::Sqlite => query.await,
+            // A proxy's queue can fill between two queries.
+            _ => timeout(4 * PATIENCE, query).await.map_err(|_| Failure::new(BUSY))?,
+        };
+        let _ = connection.close().await;
+        result
+    }
+
     /// A pool hides most errors behind its retries. A bare connection shows them.
     async fn can_connect(&self) -> Result<(), Failure> {
-        let connection = self.pool.connect_options().connect().await;
-        let _ = connection.map_err(|error| self.failure(error))?.close().await;
-        Ok(())
+        let connection = self.connect_options().connect().await;
+        let connection = connection.map_err(|error| self.failure(error))?;
+        if self.dialect == Dialect::Sqlite {
+            let _ = connection.close().await;
+            return Ok(());
+        }
+        self.answers_at_once(connection).await
+    }
+
+    /// Fails as `BUSY` if a query has to wait. That query goes on in a task, and no other is sent
+    /// meanwhile, so that runs do not pile up in a proxy's queue.
+    async fn answers_at_once(&self, mut connection: DB::Connection) -> Result<(), Failure> {
+        let Ok(place) = self.place_in_proxy.clone().try_acquire_owned() else {
+            let _ = connection.close().await;
+            return Err(Failure::new(BUSY));
+        };
+        let query = self.dialect.ping_query();
+        let task = tokio::spawn(timeout(PROXY_LIMIT, async move {
+            let _place = place;
+            let result = connection.execute(query).await.map(drop);
+            let _ = connection.close().await;
+            result
+        }));
+        let answer = timeout(PATIENCE, task).await.map_err(|_| Failure::new(BUSY))?;
+        answer??.map_err(|error| self.failure(error))
     }
 
     /// A connection outside the pool that has been through the pool's `after_connect`. Only a copy
@@ -122,7 +194,7 @@ where
     async fn connect_like_the_pool(&self) -> Result<DB::Connection, Error> {
         let options = self.pool.options().clone().min_connections(0).acquire_timeout(STEP_LIMIT);
         let options = options.idle_timeout(None).max_lifetime(None);
-        let copy = options.connect_lazy_with((*self.pool.connect_options()).clone());
+        let copy = options.connect_lazy_with(self.connect_options());
         Ok(copy.acquire().await?.detach())
     }
 
@@ -150,7 +222,8 @@ where
 
     fn usage(&self) -> Usage {
         let max = self.pool.options().get_max_connections();
-        Usage::new(self.pool.size() as usize, max as usize).idle(self.pool.num_idle())
+        let open = if self.is_only_connecting() { 0 } else { self.pool.size() };
+        Usage::new(open as usize, max as usize).idle(self.pool.num_idle())
     }
 
     async fn acquire(&self) -> Result<Self::Connection, Failure> {
@@ -173,18 +246,8 @@ where
     }
 
     async fn ping_outside(&self) -> Result<(), Failure> {
-        self.can_connect().await?;
-        let mut connection = match self.connect_like_the_pool().await {
-            Err(Error::PoolTimedOut) => {
-                // Someone else may have taken the server's last connection in between.
-                self.can_connect().await?;
-                return Err(Failure::new(TIMEOUT)
-                    .detail("the server answers, but the pool's `after_connect` fails or hangs"));
-            }
-            connection => connection.map_err(|error| self.failure(error))?,
-        };
-        let result = self.query(&mut connection).await;
-        let _ = connection.close().await;
+        let result = self.query_outside().await;
+        self.has_failed_outside.store(result.is_err(), Ordering::Relaxed);
         result
     }
 }

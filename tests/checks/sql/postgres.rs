@@ -1,8 +1,9 @@
+use healthz::Source;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::driver::postgres::PgPoolOptions;
-use super::driver::{Executor, Postgres};
+use super::driver::{Executor, PgPool, Postgres};
 use super::{assert_reasons, ping, pool, writable};
 use crate::servers::Server;
 use crate::support::{eventually, ms, reason, secs};
@@ -61,7 +62,11 @@ async fn a_standby_is_writable_only_after_its_promotion() {
 #[ignore = "needs PostgreSQL and PgBouncer"]
 async fn pgbouncer_s_refusals_have_their_reasons_and_its_transaction_mode_works() {
     let mut server = started().await;
-    let mut bouncer = Server::pgbouncer(&server);
+    let mut bouncer = Server::pgbouncer(
+        &server,
+        "pool_mode = transaction\ndefault_pool_size = 1\n\
+         server_login_retry = 1\nquery_wait_timeout = 2",
+    );
     bouncer.start().await;
     let through = |login: &str, database: &str| {
         pool::<Postgres>(&format!("postgres://{login}@{}/{database}", bouncer.address))
@@ -95,7 +100,7 @@ async fn a_pool_whose_after_connect_fails_is_not_busy_even_with_the_app_waiting(
     });
     let app = options.connect_lazy(&admin_url(&server)).unwrap();
     let source = ping(app.clone());
-    let failure = healthz::Source::check(&source).await.unwrap_err();
+    let failure = source.check().await.unwrap_err();
     assert!(!failure.is_warning() && failure.private_detail().unwrap().contains("after_connect"));
 
     // Each of these takes a slot while it retries, so the pool looks full.
@@ -148,4 +153,128 @@ async fn steady_overload_stays_ready_while_a_leak_is_exhausted_after_a_minute() 
     }
     drop((held, load));
     eventually("", async || reason(&leaked).await + &reason(&overloaded).await).await;
+}
+
+/// Users who repeat `query`, whatever its result.
+fn load(pool: &PgPool, users: usize, query: &'static str) -> JoinSet<()> {
+    let user = |pool: PgPool| async move {
+        loop {
+            if pool.execute(query).await.is_err() {
+                sleep(ms(100)).await;
+            }
+        }
+    };
+    std::iter::repeat_n(pool.clone(), users).map(user).collect()
+}
+
+/// The reason of a run with the default timeout of a check.
+async fn in_time(source: &impl Source) -> String {
+    timeout(secs(5), reason(source)).await.unwrap_or("TIMEOUT".into())
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_pool_that_is_full_of_attempts_to_connect_is_not_busy() {
+    let server = started().await;
+    let admin = pool::<Postgres>(&admin_url(&server));
+    admin.execute("CREATE USER app PASSWORD 'pw' CONNECTION LIMIT 0").await.unwrap();
+    let url = format!("postgres://app:pw@{}/postgres", server.address);
+    let app = PgPoolOptions::new().max_connections(3).connect_lazy(&url).unwrap();
+    let (source, _load) = (ping(app.clone()), load(&app, 6, "SELECT pg_sleep(0.5)"));
+    eventually(3, async || app.size()).await;
+    assert_eq!(reason(&source).await, "EXHAUSTED");
+
+    // The pool now works, although the server still refuses the check's own login.
+    admin.execute("ALTER USER app CONNECTION LIMIT 3").await.unwrap();
+    eventually("~BUSY", async || reason(&source).await).await;
+
+    let end_sessions =
+        "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = 'app'";
+    for (cause, expected) in [
+        ("ALTER USER app CONNECTION LIMIT 0", "EXHAUSTED"),
+        ("ALTER USER app PASSWORD 'rotated'", "UNAUTHORIZED"),
+    ] {
+        admin.execute(cause).await.unwrap();
+        admin.execute(end_sessions).await.unwrap();
+        eventually(expected, async || reason(&source).await).await;
+        assert_eq!(reason(&source).await, expected);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_database_that_allows_no_connections_fails_a_pool_only_when_it_has_none() {
+    let server = started().await;
+    let admin = pool::<Postgres>(&admin_url(&server));
+    admin.execute("CREATE DATABASE shop").await.unwrap();
+    let app = pool::<Postgres>(&format!("postgres://postgres:hunter2@{}/shop", server.address));
+    let (source, held) = (ping(app.clone()), app.acquire().await.unwrap());
+    admin.execute("ALTER DATABASE shop ALLOW_CONNECTIONS false").await.unwrap();
+    assert_eq!(reason(&source).await, "~BUSY");
+    held.close().await.unwrap();
+    eventually("FORBIDDEN", async || reason(&source).await).await;
+}
+
+/// `settings` are PgBouncer's. The app has one user for each of its `size` connections.
+async fn assert_ready_under_load_until_the_server_stops(
+    settings: &str,
+    size: u32,
+    query: &'static str,
+) {
+    let mut server = started().await;
+    let mut bouncer = Server::pgbouncer(&server, settings);
+    bouncer.start().await;
+    let app =
+        PgPoolOptions::new().max_connections(size).connect_lazy(&admin_url(&bouncer)).unwrap();
+    let source = ping(app.clone());
+    assert_eq!(reason(&source).await, "");
+    let (_load, start) = (load(&app, size as usize, query), Instant::now());
+    eventually(size, async || app.size()).await;
+    while start.elapsed() < secs(25) {
+        let seen = in_time(&source).await;
+        assert!(seen.is_empty() || seen == "~BUSY", "{seen} after {:?}", start.elapsed());
+        sleep(secs(1)).await;
+    }
+
+    bouncer.freeze();
+    assert_eq!(in_time(&source).await, "TIMEOUT");
+    bouncer.thaw();
+    server.stop().await;
+    eventually("UNAVAILABLE", async || in_time(&source).await).await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL and PgBouncer"]
+async fn a_queue_for_pgbouncer_s_transactions_is_no_failure() {
+    let settings = "pool_mode = transaction\ndefault_pool_size = 2";
+    assert_ready_under_load_until_the_server_stops(settings, 20, "SELECT pg_sleep(0.7)").await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL and PgBouncer"]
+async fn a_queue_for_pgbouncer_s_sessions_is_no_failure() {
+    let settings = "pool_mode = session\ndefault_pool_size = 3";
+    assert_ready_under_load_until_the_server_stops(settings, 3, "SELECT pg_sleep(8)").await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL and PgBouncer"]
+async fn a_frozen_server_behind_pgbouncer_fails_at_once_or_under_load_at_the_leak_limit() {
+    let server = started().await;
+    let mut bouncer = Server::pgbouncer(&server, "pool_mode = transaction");
+    bouncer.start().await;
+    let [quiet, crowded] = [(); 2].map(|()| pool::<Postgres>(&admin_url(&bouncer)));
+    let _held = crowded.acquire().await.unwrap();
+    let (source, crowded) = (ping(quiet.clone()), ping(crowded).leak_limit(secs(5)));
+    assert_eq!(reason(&source).await, "");
+    eventually(1, async || quiet.num_idle()).await;
+
+    server.freeze();
+    assert_eq!(in_time(&crowded).await, "~BUSY");
+    for _ in 0..2 {
+        assert_eq!(in_time(&source).await, "TIMEOUT");
+    }
+    assert_eq!(in_time(&crowded).await, "EXHAUSTED");
+    server.thaw();
+    eventually("", async || in_time(&source).await).await;
 }
