@@ -86,8 +86,10 @@ impl HealthBuilder {
         }
         let overrides = overrides.resolve(checks.iter().map(|check| &**check.name()))?;
         let defaults = overrides.defaults.or(defaults);
+        let context = Context::of_service(runtime, deadline);
         let health = Health(Arc::new(Owner {
-            engine: Arc::new(Engine::new(Context::of_service(runtime, deadline))),
+            lifecycle: context.lifecycle.clone(),
+            engine: Arc::new(Engine::new(context)),
             defaults,
             overrides,
             statuses: Default::default(),

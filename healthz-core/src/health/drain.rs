@@ -21,32 +21,32 @@ impl Health {
     /// Fails `/readyz` and `/healthz` from now on, with `shutdown: DRAINING`. `/livez` is not
     /// affected. There is no way back; for that, see [`set_maintenance`](Self::set_maintenance).
     pub fn drain(&self) {
-        self.engine().context.lifecycle.drain();
+        self.0.lifecycle.drain();
     }
 
     /// Whether a drain has begun.
     #[inline]
     pub fn is_draining(&self) -> bool {
-        self.engine().context.lifecycle.is_draining()
+        self.0.lifecycle.is_draining()
     }
 
     /// Resolves when a drain begins, or at once if it has: the cue for workers to finish up.
     pub fn draining(&self) -> impl Future<Output = ()> + Send + use<> {
-        let lifecycle = self.engine().context.lifecycle.clone();
+        let lifecycle = self.0.lifecycle.clone();
         async move { lifecycle.draining().await }
     }
 
     /// Resolves when a drain that ends in a shutdown begins, or at once if it has. A
     /// [`drain`](Self::drain) by hand is not one: the process goes on.
     pub fn stopping(&self) -> impl Future<Output = ()> + Send + use<> {
-        let lifecycle = self.engine().context.lifecycle.clone();
+        let lifecycle = self.0.lifecycle.clone();
         async move { lifecycle.stopping().await }
     }
 
     /// Takes the instance out of rotation, with `shutdown: MAINTENANCE`, or puts it back. This is
     /// not a drain, and does not undo one.
     pub fn set_maintenance(&self, on: bool) {
-        self.engine().context.lifecycle.set_maintenance(on);
+        self.0.lifecycle.set_maintenance(on);
     }
 
     /// Waits for SIGTERM or Ctrl-C, [drains](Self::drain), and resolves after `delay`, during

@@ -12,6 +12,7 @@ pub use self::builder::HealthBuilder;
 use crate::check::{Check, Options, Overrides};
 use crate::engine::{Engine, Memo, Node, Question, Watch};
 use crate::error::ConfigError;
+use crate::lifecycle::Lifecycle;
 use crate::probe::{Probe, Status};
 use crate::report::{Report, RunReport};
 
@@ -24,6 +25,8 @@ pub struct Health(Arc<Owner>);
 /// Tasks and streams hold the engine but not this, so that they do not keep it open.
 struct Owner {
     engine: Arc<Engine>,
+    /// The engine's, closer at hand: every request for the app asks whether it is draining.
+    lifecycle: Arc<Lifecycle>,
     defaults: Options,
     overrides: Overrides,
     statuses: [Memo<Status>; Probe::ALL.len()],

@@ -90,6 +90,16 @@ pub async fn case(name: &str, checks: usize) -> Case {
             HealthLayer::new(health_with_ttl(checks, Duration::ZERO)).around(app()),
             "/readyz",
         ),
+        "bare task and timeout for each check" => {
+            let run_all = move |_| async move {
+                let run = |_| tokio::spawn(tokio::time::timeout(Duration::from_secs(5), ready(())));
+                for task in (0..checks).map(run).collect::<Vec<_>>() {
+                    task.await.unwrap().unwrap();
+                }
+                Ok(Response::new(Body::from(BODY)))
+            };
+            tower(service_fn(run_all), "/readyz")
+        }
         "Backends::pick" => {
             let backend =
                 |all: BackendsBuilder<_>, n| all.backend(format!("b{n}"), n, || async { Ok(()) });

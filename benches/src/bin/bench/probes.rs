@@ -13,7 +13,7 @@ const ROUNDS: usize = 101;
 const SAMPLE: Duration = Duration::from_millis(3);
 const COUNTED: usize = 100;
 
-const SIZED: [&str; 11] = [
+const SIZED: [&str; 12] = [
     "wrapping layer",
     "Router::layer",
     "router()",
@@ -24,6 +24,7 @@ const SIZED: [&str; 11] = [
     "own path",
     "own path and body",
     "probe that runs its checks",
+    "bare task and timeout for each check",
     "Backends::pick",
 ];
 const UNSIZED: [&str; 10] = [
@@ -162,6 +163,8 @@ pub fn report() {
     };
     let to_axum_health =
         |checks| ratio(("probe that runs its checks", checks), ("axum-health", checks));
+    let bare_to_axum_health =
+        |checks| ratio(("bare task and timeout for each check", checks), ("axum-health", checks));
     println!("\n| Ratio of times | |\n|---|---|");
     for (name, value) in [
         (
@@ -205,6 +208,8 @@ pub fn report() {
         ("probe that runs 1 check, to axum-health", to_axum_health(1)),
         ("probe that runs 10 checks, to axum-health", to_axum_health(10)),
         ("probe that runs 100 checks, to axum-health", to_axum_health(100)),
+        ("bare tasks for 10 checks, to axum-health", bare_to_axum_health(10)),
+        ("bare tasks for 100 checks, to axum-health", bare_to_axum_health(100)),
         (
             "Backends::pick, 1,000 backends to 10",
             ratio(("Backends::pick", 1000), ("Backends::pick", 10)),
