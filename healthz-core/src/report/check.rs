@@ -37,7 +37,7 @@ pub(crate) struct LastRun {
 #[derive(Debug, Default)]
 pub(crate) struct History {
     /// Oldest first.
-    pub(crate) changes: Vec<Change>,
+    pub(crate) changes: Box<[Change]>,
     /// Kept apart, since it can be older than the oldest change.
     pub(crate) trouble_since: Option<SystemTime>,
 }

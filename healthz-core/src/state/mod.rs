@@ -87,7 +87,7 @@ impl State {
         self.runs_counted
     }
 
-    /// Begins a run if one is due. True if it did: the caller must then give it a task. While an
+    /// Begins a run if one is due. True if it did: the caller must then hand it to a task. While an
     /// earlier run is overdue, one that falls due counts as `TIMEOUT` instead.
     #[inline]
     pub(crate) fn begin_if_due(&mut self, policy: &Policy, now: Moment) -> bool {

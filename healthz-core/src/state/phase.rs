@@ -1,17 +1,17 @@
-//! Whether a check has a run, and a task.
+//! Whether a check has a run.
 
 use crate::clock::Moment;
 
 /// ```text
-///   Idle ─────┐                 ┌─▶ Idle      (the task ends)
+///   Idle ─────┐                 ┌─▶ Idle
 ///             ├─▶ Running ──────┤
-///   Resting ──┘      └▶ Overdue ┴─▶ Resting   (the task stays, for `every`)
+///   Resting ──┘      └▶ Overdue ┴─▶ Resting   (with `every`)
 /// ```
 ///
 /// `Done` and `Removed` can follow any of these, and only `Removed` can follow `Done`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Phase {
-    /// It has no task. Whoever asks starts a run, once one is due. A handle stays here.
+    /// Whoever asks starts a run, once one is due. A handle stays here.
     Idle,
     Running {
         started: Moment,

@@ -217,3 +217,26 @@ fn tolerance_counts_from_the_end_of_the_runtime_and_not_from_the_next_probe() {
         assert_probe!(health, Ready, Failing, "db: ERROR");
     });
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_checks_task_ends_with_its_removal_whatever_it_was_doing() {
+    // `ERROR` is also the verdict of a removed check.
+    let failing = || async { Err(Failure::from("down")) };
+    let health = health([]);
+    let before = live_tasks();
+    for check in [
+        Check::readiness("db", failing),
+        Check::readiness("db", failing).every(secs(3600)),
+        Dependency::slow(NEVER).db().timeout(NEVER),
+    ] {
+        health.add(check).unwrap();
+        for _ in 0..3 {
+            health.report(Ready).await;
+            sleep(secs(2)).await;
+        }
+        assert_eq!(live_tasks(), before + 1);
+        health.remove("db");
+        sleep(ms(1)).await;
+        assert_eq!(live_tasks(), before);
+    }
+}

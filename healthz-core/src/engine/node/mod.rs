@@ -1,15 +1,17 @@
 //! One live check: its state behind a lock, and what probes make of its verdict.
 
 mod run;
+mod task;
 mod update;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::task::Waker;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
-pub(crate) use self::run::jittered;
+pub(crate) use self::task::jittered;
 use self::update::Inner;
 pub(crate) use self::update::News;
 use super::context::Context;
@@ -69,9 +71,12 @@ impl Node {
     /// longer, and must not be the ones to run the source's destructor.
     pub(crate) fn retire(&self) {
         self.change(|state, _| state.enter(Phase::Removed));
-        // Its task must hear, even if the verdict was the same before.
+        let mut locked = self.lock();
+        let (source, task) = (locked.source().take(), locked.task().clone());
+        drop(locked);
+        task.into_iter().for_each(Waker::wake);
+        // Whoever waits for it must hear, even if its verdict was the same before.
         self.changed.raise();
-        let source = self.lock().source().take();
         if catch_unwind(AssertUnwindSafe(|| drop(source))).is_err() {
             let check = self.label.name.clone();
             log(move || tracing::error!(target: "healthz", %check, "a source panicked in `drop`"));

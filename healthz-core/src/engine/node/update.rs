@@ -1,6 +1,7 @@
 //! The one way to change the state of a check: [`Locked::update`], then [`Node::publish`].
 
 use std::sync::Arc;
+use std::task::Waker;
 
 use parking_lot::MutexGuard;
 
@@ -19,6 +20,8 @@ use crate::state::{Phase, State, Verdict};
 pub(super) struct Inner {
     /// `None` while a run has it, and once the check is retired.
     source: Option<AnySource>,
+    /// Wakes its task, once that has started.
+    task: Option<Waker>,
     state: State,
     /// The moment of the last update, and the verdict then.
     updated_at: Moment,
@@ -32,6 +35,7 @@ impl Inner {
     pub(super) fn new(source: AnySource) -> Self {
         Self {
             source: Some(source),
+            task: None,
             state: State::new(),
             updated_at: Moment::FIRST,
             // It holds for no time, so the first to look has to update it.
@@ -78,7 +82,10 @@ impl Node {
     pub(super) fn change(&self, change: impl FnOnce(&mut State, Moment)) -> Verdict {
         let mut locked = self.lock();
         let news = locked.update(Moment::now(), change);
-        locked.unlock(news)
+        let verdict = locked.verdict().clone();
+        drop(locked);
+        self.publish(news);
+        verdict
     }
 
     /// Probes are woken first, since the log and the hooks may block.
@@ -116,6 +123,11 @@ impl Locked<'_> {
     #[inline]
     pub(super) fn source(&mut self) -> &mut Option<AnySource> {
         &mut self.inner.source
+    }
+
+    #[inline]
+    pub(super) fn task(&mut self) -> &mut Option<Waker> {
+        &mut self.inner.task
     }
 
     #[inline]
@@ -183,15 +195,6 @@ impl Locked<'_> {
         }
         inner.verdict = verdict;
         news
-    }
-
-    /// Lets go of the lock, publishes, and gives the verdict.
-    #[inline]
-    pub(super) fn unlock(self, news: News) -> Verdict {
-        let (node, verdict) = (self.node, self.inner.verdict.clone());
-        drop(self);
-        node.publish(news);
-        verdict
     }
 
     pub(crate) fn report(&self, now: Moment) -> CheckReport {

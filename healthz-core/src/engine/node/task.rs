@@ -1,0 +1,123 @@
+//! The task in which a check's runs happen.
+//!
+//! It stays from one run to the next, since waking a task costs far less than making one. Between
+//! runs it has no timer, unless the check runs in the background.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use super::Node;
+use super::run::Attempted;
+use crate::check::shortest_wait;
+use crate::clock::Moment;
+use crate::failure::Failure;
+use crate::source::AnySource;
+use crate::state::Phase;
+
+pub(super) struct RunTask {
+    node: Arc<Node>,
+    /// Borrowed from the node for each run.
+    source: Option<AnySource>,
+    /// The node no longer counts on this task, and may have another.
+    has_left: bool,
+}
+
+impl RunTask {
+    /// For a node that has begun a run and has no task. Hold no lock.
+    pub(super) fn spawn(node: &Arc<Node>) {
+        let mut task = Self { node: node.clone(), source: None, has_left: false };
+        node.context.runtime.spawn(async move { task.drive().await });
+    }
+
+    async fn drive(&mut self) {
+        while !self.has_left {
+            let started = poll_fn(|cx| self.poll_next_run(cx)).await;
+            let attempted = match (started, &self.source) {
+                (Some(started), Some(AnySource::Run(source))) => {
+                    self.node.attempt(&**source, started).await
+                }
+                // It timed out, or was removed, before this task got to it.
+                _ => (Err(Failure::timeout()), Vec::new()),
+            };
+            // Without a runtime of its own, each run belongs on that of its caller.
+            let stays = self.node.policy.background || self.node.context.runtime.is_known();
+            let phase = self.end(attempted, stays);
+            if let Some(source) = self.source.take() {
+                // The check was removed, so the destructor is ours. Probes may share this thread.
+                tokio::task::spawn_blocking(|| drop(source));
+            } else if phase == Phase::Resting {
+                Box::pin(self.rest()).await;
+            } else if !self.has_left {
+                until_woken().await;
+            }
+        }
+    }
+
+    /// Gives the start of the run to make, unless it is too late for that.
+    fn poll_next_run(&mut self, cx: &Context<'_>) -> Poll<Option<Moment>> {
+        let mut locked = self.node.lock();
+        locked.task().get_or_insert_with(|| cx.waker().clone());
+        match locked.state().phase() {
+            Phase::Idle => Poll::Pending,
+            Phase::Running { started } => {
+                self.source = locked.source().take();
+                Poll::Ready(Some(started))
+            }
+            _ => Poll::Ready(None),
+        }
+    }
+
+    /// Counts the run and leaves its phase in one step, so that the next probe can start a run.
+    fn end(&mut self, (outcome, measured): Attempted, stays: bool) -> Phase {
+        let (mut locked, policy) = (self.node.lock(), &self.node.policy);
+        if let Some(started) = locked.state().phase().run_started() {
+            locked.keep_measurements(started, measured);
+        }
+        let news = locked.update(Moment::now(), |state, now| {
+            state.finish(policy, outcome, now);
+            state.enter(if stays && policy.background { Phase::Resting } else { Phase::Idle });
+        });
+        let phase = locked.state().phase();
+        if phase != Phase::Removed && self.source.is_some() {
+            *locked.source() = self.source.take();
+        }
+        self.has_left = !stays || phase.is_final();
+        let _waker = self.has_left.then(|| locked.task().take());
+        drop(locked);
+        self.node.publish(news);
+        phase
+    }
+
+    /// Waits for the next background run, and begins it.
+    async fn rest(&self) {
+        let wakes_at = Moment::now() + jittered(self.node.policy.pass.fresh);
+        wakes_at.limit(self.node.finished()).await;
+        self.node.change(|state, started| state.enter(Phase::Running { started }));
+    }
+}
+
+impl Drop for RunTask {
+    /// The runtime has dropped the task.
+    fn drop(&mut self) {
+        if !self.has_left {
+            self.end((Err(self.node.context.runtime.failure()), Vec::new()), false);
+        }
+    }
+}
+
+/// The node has the task's waker, and uses it when a run begins or the check is removed.
+async fn until_woken() {
+    let mut has_slept = false;
+    poll_fn(
+        |_| if std::mem::replace(&mut has_slept, true) { Poll::Ready(()) } else { Poll::Pending },
+    )
+    .await;
+}
+
+/// `interval`, shortened at random so that instances started together spread out.
+pub(crate) fn jittered(interval: Duration) -> Duration {
+    let shortest = shortest_wait(interval);
+    shortest + (interval - shortest) / 1000 * fastrand::u32(..1000)
+}
