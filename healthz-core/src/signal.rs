@@ -91,16 +91,15 @@ thread_local! {
     static PUT_OFF: RefCell<Option<Vec<Work>>> = const { RefCell::new(None) };
 }
 
-/// Does `work` now or, inside a listener, when all have heard. It is for work that may block, such
-/// as logging, and so would keep the change from the other listeners.
-pub(crate) fn once_all_have_heard(work: impl FnOnce() + 'static) {
-    let mut work = Some(work);
-    let _ = PUT_OFF.try_with(|put_off| {
-        if let Some(put_off) = &mut *put_off.borrow_mut() {
-            put_off.extend(work.take().map(|work| Box::new(work) as Work));
-        }
-    });
-    work.into_iter().for_each(|work| work());
+/// Calls `tell`, which raises signals, and does `work` only when all listeners have heard: its own,
+/// and those of any signal that this thread is raising already. It is for work that may block, such
+/// as logging, and so would keep a change from the other listeners. Work is done in the order given.
+pub(crate) fn tell_before(tell: impl FnOnce(), work: impl FnOnce() + 'static) {
+    let _telling = Telling::begin();
+    // A thread that is ending has no storage, and then the work is lost.
+    let _ = PUT_OFF
+        .try_with(|put_off| put_off.borrow_mut().get_or_insert_default().push(Box::new(work)));
+    tell();
 }
 
 /// Listeners raise signals in turn. The outermost telling does the work that was put off.

@@ -168,8 +168,8 @@ impl<T> Table<T> {
         let (is_pending, latest) = (self.standing() == Standing::Pending, self.first_runs.latest());
         self.underway = match self.underway {
             _ if latest.is_none() => None,
-            Some(began) if is_pending || now < began + DEFAULT_DEADLINE => Some(began),
-            _ => latest.filter(|_| is_pending),
+            began if is_pending => began.max(latest),
+            began => began.filter(|&began| now < began + DEFAULT_DEADLINE),
         };
         let short_wait_ends = self.underway.map_or(Moment::NEVER, |began| began + DEFAULT_DEADLINE);
         self.changes_at = self.changes.earliest().min(short_wait_ends.if_after(now));

@@ -81,7 +81,7 @@ struct Watcher {
     engine: Arc<Engine>,
     question: Question,
     last: Option<Option<Report>>,
-    /// Dropping it ends the task that keeps the checks running.
+    /// Dropping it ends the task that keeps the checks running while nobody reads.
     keeper: Option<oneshot::Sender<()>>,
 }
 
@@ -115,14 +115,18 @@ impl Watcher {
             if is_news(last.as_ref(), snapshot.report.as_ref()) {
                 return Some(self.last.insert(snapshot.report).clone());
             }
-            // What is shown as it was must not depend on the keeper, whose runtime may be stalled.
+            // Nothing here depends on the keeper, whose runtime may be idle or stalled.
             let mut look_again_at = snapshot.changes_at;
             for Unsettled { node, .. } in &snapshot.unsettled {
                 let limit = node.wait_limit(&node.run_if_due(snapshot.taken_at, SHORTEST_PAUSE));
                 look_again_at =
                     look_again_at.min(limit.unwrap_or(snapshot.taken_at + SHORTEST_PAUSE));
             }
-            look_again_at.wait_for(engine.context.until_changed(changes)).await;
+            let news = pin!(look_again_at.wait_for(engine.context.until_changed(changes)));
+            match tokio::runtime::Handle::try_current() {
+                Ok(_) => _ = select(news, pin!(engine.keep_running(question))).await,
+                Err(_) => news.await,
+            }
         }
     }
 }

@@ -146,7 +146,16 @@ impl State {
         if !self.phase.is_final() {
             let Reading { outcome, since, until, underway, confirmed_at } = reading;
             (self.last, self.origin) = (outcome, Origin::Handle { until, underway, confirmed_at });
+            let had_break =
+                self.outage.as_ref().is_some_and(|it| it.unbroken_since == Moment::NEVER);
             self.decide(policy, since.unwrap_or(now));
+            match &mut self.outage {
+                Some(outage) if confirmed_at == Moment::FIRST => {
+                    outage.unbroken_since = Moment::NEVER
+                }
+                Some(outage) if had_break => outage.unbroken_since = outage.unbroken_since.max(now),
+                _ => {}
+            }
         }
     }
 
@@ -186,7 +195,10 @@ impl State {
             since: earlier.as_ref().map_or(at, |outage| outage.since),
             unbroken_since: match failure.is_pending() {
                 true => Moment::NEVER,
-                false => earlier.map_or(at, |outage| outage.unbroken_since.min(at)),
+                false => earlier
+                    .map(|outage| outage.unbroken_since)
+                    .filter(|&it| it != Moment::NEVER)
+                    .unwrap_or(at),
             },
         });
         self.has_passed |= self.outage.is_none();

@@ -16,7 +16,8 @@ pub(crate) struct Verdict {
     pub(crate) outage_since: Moment,
     /// When that outage counts, which is later if it is tolerated.
     pub(crate) fails_at: Moment,
-    /// When a run last showed that outage. Never, if it shows at every moment.
+    /// When a run last showed that outage. Never, if it shows at every moment, and the first moment
+    /// if the newest evidence does not show it.
     pub(crate) confirmed_at: Moment,
     /// It has failed for all of `restart_after`.
     pub(crate) wants_restart: bool,
@@ -106,7 +107,7 @@ impl State {
             verdict.basis = Basis::Nothing;
             (Failure::pending(), now)
         } else if now >= self.stale_at() {
-            verdict.basis = Basis::Nothing;
+            (verdict.basis, verdict.confirmed_at) = (Basis::Nothing, Moment::FIRST);
             if let Some(excused_until) = self.excused_until(policy).filter(|&until| now < until) {
                 verdict.basis = Basis::Lapsed { excused_until };
                 verdict.changes_at = verdict.changes_at.min(excused_until);

@@ -183,3 +183,35 @@ fn tolerance_counts_from_when_a_rotation_went_stale() {
         assert_probe!(health, Ready, Failing, "cloud: DOWN a (STALE)");
     });
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_backend_that_passes_now_and_then_or_is_only_slow_restarts_nothing() {
+    let (flapping, slow) = (Dependency::down(), Dependency::slow(secs(30)));
+    let turn = flapping.clone();
+    let flap = move || async move {
+        if turn.runs() % 2 == 0 {
+            turn.fail()
+        } else {
+            turn.pass()
+        }
+        healthz_core::Source::check(&turn).await
+    };
+    let stale = Backends::builder().backend("a", (), slow).every(secs(1)).max_age(secs(5));
+    let health = health([
+        Check::readiness("flapping", of_one("a", flap)).restart_after(secs(60)),
+        Check::readiness("stale", stale.timeout(secs(60)).build().unwrap()).restart_after(secs(10)),
+    ]);
+    for _ in 0..200 {
+        assert_probe!(health, Live, Passing, "");
+        sleep(secs(1)).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_probe_waits_for_the_first_run_of_a_backend_that_was_just_added() {
+    let cloud = of_one("silent", Dependency::slow(NEVER));
+    let health = health([Check::readiness("cloud", cloud.clone())]);
+    sleep(secs(2)).await;
+    cloud.add("new", (), Dependency::slow(ms(10))).unwrap();
+    assert_eq!(health.report(Ready).await.status(), Passing);
+}

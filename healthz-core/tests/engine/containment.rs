@@ -5,6 +5,7 @@ use std::fmt;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, OnceLock, mpsc};
+use std::task::Poll;
 
 use healthz_core::{Check, Failure, Flag, Health, Source, blocking};
 use parking_lot::Mutex;
@@ -189,4 +190,23 @@ async fn long_texts_are_cut_on_a_character_boundary_and_show_it() {
         reason.len() == 1024 && reason.starts_with("c0: xxx") && reason.ends_with("x..."),
         "{reason}"
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_future_that_keeps_its_first_waker_is_woken() {
+    let source = || {
+        let (done, mut has_begun) = (Arc::new(AtomicUsize::new(0)), false);
+        std::future::poll_fn(move |cx| {
+            if !std::mem::replace(&mut has_begun, true) {
+                let (done, waker) = (done.clone(), cx.waker().clone());
+                tokio::spawn(async move {
+                    sleep(ms(20)).await;
+                    done.store(1, SeqCst);
+                    waker.wake();
+                });
+            }
+            if done.load(SeqCst) == 1 { Poll::Ready(Ok(())) } else { Poll::Pending }
+        })
+    };
+    assert_eq!(timed(&health([Check::readiness("a", source)]), Ready).await, (Passing, ms(20)));
 }

@@ -2,9 +2,13 @@
 
 use std::cell::Cell;
 use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 
 use futures_util::FutureExt;
-use healthz_core::{Alarm, Check, Failure, Flag, Health, Watchdog};
+use healthz_core::{Alarm, Check, Failure, Flag, Health, Source, Watchdog};
+use parking_lot::Mutex;
 
 use crate::support::*;
 
@@ -200,4 +204,42 @@ async fn every_check_of_a_handle_knows_before_the_log_can_block() {
     log.before_the_next_line(move || record.set(probed.status(Live).now_or_never()));
     alarm.raise();
     assert_eq!(seen.get(), Some(Failing));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_backend_that_its_hook_mends_is_logged_in_order() {
+    let (log, alarm) = (Log::capture(), Alarm::new());
+    let builder = healthz_core::Backends::builder().backend("a", alarm.clone(), alarm.clone());
+    let _cloud = builder.on_failure(|_, alarm, _| alarm.clear()).build().unwrap();
+    alarm.raise();
+    assert_eq!(
+        log.lines(),
+        ["WARN healthz: check failing check=a reason=a", "INFO healthz: check recovered check=a"]
+    );
+}
+
+#[test]
+fn a_line_that_blocks_does_not_hold_up_the_next_run() {
+    let (_log, db) = (Log::capture(), Dependency::up());
+    db.fail_with(Failure::warning("SLOW"));
+    let (release, released) = std::sync::mpsc::channel::<()>();
+    let (released, is_first) = (Arc::new(Mutex::new(released)), Arc::new(AtomicBool::new(true)));
+    let source = db.clone();
+    let source = move || async move {
+        if is_first.swap(false, SeqCst) {
+            // The line for this run is written on this thread.
+            Log.before_the_next_line(move || _ = released.lock().recv());
+        }
+        source.check().await
+    };
+    let app =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build().unwrap();
+    let check = Check::liveness("db", source).ttl(ms(0)).timeout(secs(20));
+    let health = Health::builder().check(check).deadline(NEVER).runtime(app.handle().clone());
+    let health = health.build().unwrap();
+    for _ in 0..3 {
+        assert_eq!(app.block_on(health.report(Live)).reason(), "db: SLOW");
+    }
+    assert_eq!(db.runs(), 3);
+    drop(release);
 }

@@ -49,9 +49,10 @@ async fn so_do_those_that_wait_past_the_deadline_for_a_lapsed_check() {
 #[tokio::test(start_paused = true)]
 async fn checks_that_lapse_in_turn_cannot_keep_a_probe_waiting() {
     let tiny = |name, latency| Check::readiness(name, Dependency::slow(latency)).max_age(ms(10));
-    let health = health([tiny("a", ms(1511)), tiny("b", ms(2333))]);
+    let health = health([tiny("a", ms(4900)), tiny("b", ms(3300)), tiny("c", ms(2500))]);
     for _ in 0..5 {
-        assert!(timed(&health, Ready).await.1 <= secs(15));
+        assert!(timed(&health, Ready).await.1 <= secs(6));
+        sleep(secs(300)).await;
     }
 }
 

@@ -182,3 +182,16 @@ async fn it_passes_on_an_aged_result_no_longer_than_a_probe_would_wait() {
     db.take(NEVER);
     assert_eq!(next(&mut watch).await, ("db: STALE".into(), ms(2800)));
 }
+
+#[test]
+fn it_works_while_the_runtime_that_made_it_is_idle() {
+    let (idle, app, db) = (paused_runtime(), paused_runtime(), Dependency::up());
+    let health = app.block_on(async { health([db.db()]) });
+    let mut watch = idle.block_on(async { health.watch(Ready) });
+    app.block_on(async {
+        next(&mut watch).await;
+        db.fail();
+        let (reason, after) = next(&mut watch).await;
+        assert!(reason == "db: DOWN" && after <= ms(1100), "{reason} after {after:?}");
+    });
+}

@@ -35,8 +35,8 @@ pub(crate) struct Node {
     pub(super) policy: Policy,
     pub(super) context: Arc<Context>,
     inner: Mutex<Inner>,
-    /// The start of the run in flight, else never, for those who need to know no more than that.
-    pub(super) running_since: SharedMoment,
+    /// The verdict's `underway`, else never, for a probe that awaits many runs to read without a lock.
+    pub(super) underway: SharedMoment,
 }
 
 impl Node {
@@ -46,7 +46,7 @@ impl Node {
             label: Arc::new(label),
             has_runs: matches!(source, AnySource::Run(_)),
             changed: Signal::default(),
-            running_since: SharedMoment::new(Moment::NEVER),
+            underway: SharedMoment::new(Moment::NEVER),
             policy,
             context,
             inner: Mutex::new(Inner::new(source)),

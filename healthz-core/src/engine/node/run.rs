@@ -4,7 +4,7 @@ use std::future::{Ready, poll_fn, ready};
 use std::ops::ControlFlow;
 use std::pin::pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures_util::future::{BoxFuture, Either, select};
@@ -52,12 +52,16 @@ impl Node {
     /// Makes one run, with its panics contained. A run that is done at once needs no timer, and no
     /// room for one in the task.
     #[inline]
-    pub(super) fn attempt<'a>(&'a self, source: &'a dyn Runnable, started: Moment) -> Attempt<'a> {
+    pub(super) fn attempt<'a>(
+        &'a self,
+        source: &'a dyn Runnable,
+        started: Moment,
+        cx: &mut Context<'_>,
+    ) -> Attempt<'a> {
         let mut measured = Vec::new();
         let first_step = collect(&mut measured, || {
             let mut run = source.run();
-            // If it has to wait, `see_through` polls it again with the task's waker.
-            match run.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+            match run.as_mut().poll(cx) {
                 Poll::Ready(outcome) => ControlFlow::Break(outcome),
                 Poll::Pending => ControlFlow::Continue(run),
             }

@@ -36,7 +36,8 @@ impl RunTask {
             let started = poll_fn(|cx| self.poll_next_run(cx)).await;
             let attempted = match (started, &self.source) {
                 (Some(started), Some(AnySource::Run(source))) => {
-                    self.node.attempt(&**source, started).await
+                    let (node, source) = (&*self.node, &**source);
+                    poll_fn(move |cx| Poll::Ready(node.attempt(source, started, cx))).await.await
                 }
                 // It timed out, or was removed, before this task got to it.
                 _ => (Err(Failure::timeout()), Vec::new()),
@@ -83,7 +84,8 @@ impl RunTask {
         if phase != Phase::Removed && self.source.is_some() {
             *locked.source() = self.source.take();
         }
-        self.has_left = !stays || phase.is_final();
+        // The log may block this task, and the next run must not have to wait for that.
+        self.has_left = !stays || phase.is_final() || (phase == Phase::Idle && news.has_lines());
         let _waker = self.has_left.then(|| locked.task().take());
         drop(locked);
         self.node.publish(news);

@@ -12,10 +12,10 @@ use crate::failure::{Failure, Kind};
 use crate::measure::Measurement;
 use crate::probe::Status;
 use crate::report::{CheckReport, LastRun, RunReport};
-use crate::signal::once_all_have_heard;
+use crate::signal::tell_before;
 use crate::source::AnySource;
 use crate::source::handle::Reading;
-use crate::state::{Phase, State, Verdict};
+use crate::state::{State, Verdict};
 
 pub(super) struct Inner {
     /// `None` while a run has it, and once the check is retired.
@@ -91,20 +91,28 @@ impl Node {
     /// Probes are woken first, since the log and the hooks may block.
     #[inline]
     pub(crate) fn publish(&self, news: News) {
-        if news.is_outdating {
-            self.context.outdated.raise();
-        }
-        if news.is_change {
-            self.context.changed.raise();
-        }
-        if news.is_outdating || news.has_ended_a_run {
-            self.changed.raise();
-        }
-        if let Some(messages) = news.messages {
-            let Messages { lines, runs } = *messages;
-            once_all_have_heard(|| lines.into_iter().for_each(Line::log));
-            runs.iter().for_each(|run| self.context.call_run_hooks(run));
-        }
+        let News { is_outdating, is_change, has_ended_a_run, messages } = news;
+        let raise = || {
+            if is_outdating {
+                self.context.outdated.raise();
+            }
+            if is_change {
+                self.context.changed.raise();
+            }
+            if is_outdating || has_ended_a_run {
+                self.changed.raise();
+            }
+        };
+        let Some(messages) = messages else { return raise() };
+        let Messages { lines, runs } = *messages;
+        tell_before(raise, || lines.into_iter().for_each(Line::log));
+        runs.iter().for_each(|run| self.context.call_run_hooks(run));
+    }
+}
+
+impl News {
+    pub(super) fn has_lines(&self) -> bool {
+        self.messages.as_ref().is_some_and(|messages| !messages.lines.is_empty())
     }
 }
 
@@ -182,11 +190,7 @@ impl Locked<'_> {
         news.is_outdating = news.is_change || ends_sooner;
         news.has_ended_a_run |=
             inner.verdict.underway.is_some_and(|run| verdict.underway != Some(run));
-        node.running_since.set(match inner.state.phase() {
-            Phase::Running { started } => started,
-            _ if node.has_runs => Moment::NEVER,
-            _ => verdict.underway.unwrap_or(Moment::NEVER),
-        });
+        node.underway.set(verdict.underway.unwrap_or(Moment::NEVER));
         if news.is_outdating {
             node.context.outdate(|probe| node.policy.concerns(probe));
         }

@@ -19,7 +19,7 @@ pub(super) use self::open::OpenRounds;
 use self::start::{Awaited, Started};
 use super::snapshot::Meanwhile;
 use super::{Engine, Question, Snapshot};
-use crate::check::DEFAULT_DEADLINE;
+use crate::check::{DEFAULT_DEADLINE, STALE_GRACE};
 use crate::clock::Moment;
 use crate::state::Basis;
 
@@ -153,12 +153,18 @@ impl Round {
                 continue;
             }
             let verdict = node.run_if_due(now, Duration::ZERO);
+            let usual = node.wait_limit(&verdict).unwrap_or(now);
+            // With a short `max_age`, a check can lapse again and again during one wait.
+            let is_repeat =
+                verdict.underway > Some(self.deadline) && node.policy.pass.usable < STALE_GRACE;
             let limit = match verdict.basis {
+                _ if !unsettled.outlasts_deadline => usual.min(self.deadline),
                 // A deadline at a time, to notice if another check fails the probe meanwhile.
-                Basis::Lapsed { excused_until } if unsettled.outlasts_deadline => {
+                Basis::Lapsed { excused_until } if !is_repeat => {
                     excused_until.min(now + DEFAULT_DEADLINE)
                 }
-                _ => node.wait_limit(&verdict).unwrap_or(now).min(self.deadline),
+                Basis::Lapsed { .. } => usual,
+                _ => now,
             };
             match verdict.underway {
                 Some(started) if now < limit => {

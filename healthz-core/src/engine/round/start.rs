@@ -16,7 +16,7 @@ pub(super) struct Awaited {
 
 impl Awaited {
     pub(super) fn is_underway(&self) -> bool {
-        self.node.running_since.get() == self.started
+        self.node.underway.get() == self.started
     }
 
     /// The earliest moment at which the next run can be due, if this one went on until `until`.

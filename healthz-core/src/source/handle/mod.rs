@@ -42,7 +42,8 @@ pub(crate) struct Reading {
     pub(crate) until: Moment,
     /// When work began that will end a `PENDING`. Probes wait for it as for a run.
     pub(crate) underway: Option<Moment>,
-    /// When a failure was last seen to be true. Never, if it is true for as long as it is read.
+    /// When a failure was last seen to be true. Never, if it is true for as long as it is read, and
+    /// the first moment if it is in doubt.
     pub(crate) confirmed_at: Moment,
 }
 

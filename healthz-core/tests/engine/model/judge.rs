@@ -147,13 +147,15 @@ impl Subject {
         let (Some(limit), Some(&(first, _))) = (self.restart_after, unbroken.last()) else {
             return false;
         };
-        let confirmed = match &self.kind {
-            Kind::Runs(_) => timeline[timeline.len() - 1].0,
-            Kind::Backends(pool) => match pool.confirmed_at() {
-                Some(at) => at,
+        let (first, confirmed) = match &self.kind {
+            Kind::Runs(_) => (first, timeline[timeline.len() - 1].0),
+            Kind::Backends(pool) => match pool.failed_runs() {
+                Some((unbroken, at)) => {
+                    (unbroken.filter(|_| hopeful).map_or(first, |it| it.max(first)), at)
+                }
                 None => return false,
             },
-            _ => Instant::now(),
+            _ => (first, Instant::now()),
         };
         self.counts_since(timeline, hopeful)
             .is_some_and(|since| since.max(first) + limit <= confirmed)
@@ -186,15 +188,21 @@ impl Server {
 }
 
 impl Pool {
-    /// The oldest failed run that makes a backend count as down. `None` while one is recovering.
-    fn confirmed_at(&self) -> Option<Instant> {
-        self.servers.iter().try_fold(Instant::now(), |oldest, server| {
-            match server.timeline().pop()? {
-                (at, Truth::Down) => Some(oldest.min(at)),
-                (_, Truth::Rising) => None,
-                _ => Some(oldest),
+    /// Since when no backend has been recovering or without a result, and the oldest failed run
+    /// that makes one count as down. `None` while one is recovering or without a result.
+    fn failed_runs(&self) -> Option<(Option<Instant>, Instant)> {
+        let (mut unbroken, mut oldest) = (None, Instant::now());
+        for timeline in self.servers.iter().map(Server::timeline) {
+            let is_break =
+                |event: &(Instant, Truth)| matches!(event.1, Truth::Rising | Truth::Aged);
+            if let Some(last_break) = timeline.iter().rposition(is_break) {
+                unbroken = unbroken.max(Some(timeline.get(last_break + 1)?.0));
             }
-        })
+            if let Some(&(at, Truth::Down)) = timeline.last() {
+                oldest = oldest.min(at);
+            }
+        }
+        Some((unbroken, oldest))
     }
 
     pub(super) fn judge(&self) {
