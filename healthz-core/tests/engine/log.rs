@@ -243,3 +243,45 @@ fn a_line_that_blocks_does_not_hold_up_the_next_run() {
     assert_eq!(db.runs(), 3);
     drop(release);
 }
+
+/// The messages about the service as a whole.
+fn service_lines(log: &Log) -> Vec<String> {
+    log.lines().iter().filter_map(|line| Some(line.split_once(" service ")?.1.into())).collect()
+}
+
+#[tokio::test(start_paused = true)]
+async fn lines_about_the_service_keep_their_order_when_a_change_overtakes_one() {
+    for is_overtaken_while_written in [false, true] {
+        let (log, a, b) = (Log::capture(), Alarm::new(), Alarm::new());
+        let health = health([Check::readiness("a", a.clone()), Check::readiness("b", b.clone())]);
+        a.raise();
+        // As another thread would, while this one is in the subscriber.
+        let overtake = move || b.raise();
+        match is_overtaken_while_written {
+            false => log.before_the_next_line(overtake),
+            true => log.before_the_next_line(|| Log.before_the_next_line(overtake)),
+        }
+        a.clear();
+        assert_probe!(health, Ready, Failing, "b");
+        let story = ["not ready check=a reason=a", "ready", "not ready check=b reason=b"];
+        assert_eq!(service_lines(&log), story);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn few_lines_about_the_service_wait_for_a_blocked_log_and_the_last_is_true() {
+    let (log, alarm) = (Log::capture(), Alarm::new());
+    let health = health([Check::readiness("a", alarm.clone())]);
+    let same = alarm.clone();
+    let flap = move || {
+        for _ in 0..1000 {
+            same.clear();
+            same.raise();
+        }
+        same.clear();
+    };
+    log.before_the_next_line(|| Log.before_the_next_line(flap));
+    alarm.raise();
+    assert_probe!(health, Ready, Passing, "");
+    assert_eq!(service_lines(&log), ["not ready check=a reason=a", "ready"].repeat(16));
+}

@@ -71,7 +71,7 @@ impl Line {
         }
     }
 
-    pub(in crate::engine) fn log(self) {
+    pub(super) fn log(self) {
         use tracing::field::display;
 
         log(move || {

@@ -1,18 +1,20 @@
 //! The history of one check, and its lines in the log: one for each change, none for a probe.
 
 mod line;
+mod sequence;
 mod service;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use self::line::Before;
-pub(super) use self::line::Line;
+use self::line::{Before, Line};
+use self::sequence::Sequence;
 use self::service::Effects;
 pub(super) use self::service::ServiceJournal;
 use super::node::Node;
 use crate::clock::Moment;
 use crate::failure::Failure;
+use crate::log::log;
 use crate::probe::Status;
 use crate::report::{Change, HISTORY_LENGTH, History};
 use crate::state::{Phase, Verdict};
@@ -37,6 +39,22 @@ struct Logged {
     wants_restart: bool,
 }
 
+/// What a change has for the log.
+pub(super) enum Entry {
+    Check(Line),
+    Service(Sequence),
+}
+
+impl Entry {
+    /// Call it with no lock held.
+    pub(super) fn log(self) {
+        match self {
+            Self::Check(line) => line.log(),
+            Self::Service(lines) => log(move || lines.log()),
+        }
+    }
+}
+
 impl Journal {
     pub(super) fn history(&self) -> Option<Arc<History>> {
         self.history.clone()
@@ -56,7 +74,7 @@ impl Journal {
         phase: Phase,
         verdict: &Verdict,
         now: Moment,
-    ) -> (Vec<Line>, Moment) {
+    ) -> (Vec<Entry>, Moment) {
         let (mut lines, mut owed_at) = (Vec::new(), Moment::NEVER);
         if phase == Phase::Removed {
             self.effects.change(node, Some(&Verdict::PASSING), &mut lines);
@@ -74,7 +92,7 @@ impl Journal {
         node: &Node,
         verdict: &Verdict,
         now: Moment,
-        lines: &mut Vec<Line>,
+        lines: &mut Vec<Entry>,
     ) -> Moment {
         let logged = self.logged.as_ref();
         let failure = logged.and_then(|last| last.failure.as_ref());
@@ -104,7 +122,7 @@ impl Journal {
                 _ => self.next_detail_at = Some(now + PAUSE_BETWEEN_DETAILS),
             }
         }
-        lines.push(Line::of_check(node, verdict, before));
+        lines.push(Entry::Check(Line::of_check(node, verdict, before)));
         let Verdict { status, wants_restart, .. } = *verdict;
         self.logged = Some(Logged { status, failure: verdict.failure.clone(), wants_restart });
         Moment::NEVER

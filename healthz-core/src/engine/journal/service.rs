@@ -2,7 +2,9 @@
 
 use parking_lot::Mutex;
 
+use super::Entry;
 use super::line::Line;
+use super::sequence::Sequence;
 use crate::engine::node::Node;
 use crate::probe::{Probe, Status};
 use crate::state::Verdict;
@@ -18,6 +20,7 @@ struct Tally {
     in_the_way: usize,
     /// Whether the last line said that the probe fails.
     is_down: bool,
+    sequence: Sequence,
 }
 
 /// What one check does to each probe.
@@ -34,7 +37,12 @@ enum Effect {
 
 impl Effects {
     /// No verdict means that the check has not had one yet.
-    pub(super) fn change(&mut self, node: &Node, verdict: Option<&Verdict>, lines: &mut Vec<Line>) {
+    pub(super) fn change(
+        &mut self,
+        node: &Node,
+        verdict: Option<&Verdict>,
+        lines: &mut Vec<Entry>,
+    ) {
         let Some(service) = node.context.service.as_ref().filter(|_| !node.context.is_closed())
         else {
             return;
@@ -48,17 +56,16 @@ impl Effects {
             let tally = &mut service.0.lock()[index];
             tally.in_the_way += usize::from(effect != Effect::None);
             tally.in_the_way -= usize::from(earlier != Effect::None);
-            match verdict {
+            let line = match verdict {
                 Some(verdict) if effect == Effect::Fails && !tally.is_down => {
-                    tally.is_down = true;
-                    lines.push(Line::of_service_down(probe, node, verdict));
+                    Line::of_service_down(probe, node, verdict)
                 }
-                _ if tally.in_the_way == 0 && tally.is_down => {
-                    tally.is_down = false;
-                    lines.push(Line::of_service_back(probe));
-                }
-                _ => {}
-            }
+                _ if tally.in_the_way == 0 && tally.is_down => Line::of_service_back(probe),
+                _ => continue,
+            };
+            tally.is_down = !tally.is_down;
+            tally.sequence.push(line);
+            lines.push(Entry::Service(tally.sequence.clone()));
         }
     }
 }

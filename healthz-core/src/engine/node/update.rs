@@ -7,7 +7,7 @@ use parking_lot::MutexGuard;
 
 use super::Node;
 use crate::clock::Moment;
-use crate::engine::journal::{Journal, Line};
+use crate::engine::journal::{Entry, Journal};
 use crate::failure::{Failure, Kind};
 use crate::measure::Measurement;
 use crate::probe::Status;
@@ -68,7 +68,7 @@ pub(crate) struct News {
 
 #[derive(Default)]
 struct Messages {
-    lines: Vec<Line>,
+    lines: Vec<Entry>,
     runs: Vec<RunReport>,
 }
 
@@ -105,7 +105,7 @@ impl Node {
         };
         let Some(messages) = messages else { return raise() };
         let Messages { lines, runs } = *messages;
-        tell_before(raise, || lines.into_iter().for_each(Line::log));
+        tell_before(raise, || lines.into_iter().for_each(Entry::log));
         runs.iter().for_each(|run| self.context.call_run_hooks(run));
     }
 }
