@@ -213,8 +213,8 @@ impl Pool {
         assert!(picked.map_or(up == 0, is_up), "picked {picked:?} of {timelines:?}");
         assert_eq!(self.backends.is_healthy(), up >= self.needed);
 
-        if let Some(Server { temper: Temper::Switched(outage), rules, .. }) = self.servers.first() {
-            let is_long_over = !outage.is_raised() && self.outage.1.elapsed() > rules.ttl * 3;
+        if let Some(interval) = self.switched_interval() {
+            let is_long_over = !self.outage.0.is_raised() && self.outage.1.elapsed() > interval * 3;
             // While a heartbeat makes the quorum, those that recover wait for their turn.
             assert!(
                 !is_long_over || picked.is_some() || !self.loops.is_empty(),

@@ -82,6 +82,7 @@ impl Schedule {
                 get(&self.responder, &path, [None, Some("verbose")][self.random(2)]).await;
             }
             10..=11 => self.probe(probe).await,
+            12 => self.all_backends_fail_and_recover().await,
             _ => {
                 sleep(self.period).await;
                 self.probe(probe).await;
@@ -111,6 +112,23 @@ impl Schedule {
         let is_waiting = (&mut verdict).now_or_never().is_none();
         self.health.remove(&subject.name);
         assert!(!is_waiting || verdict.await.is_err_and(|failure| !failure.is_warning()));
+    }
+
+    /// Chance alone would seldom make an outage this long, and then look so soon after it.
+    async fn all_backends_fail_and_recover(&self) {
+        // With a longer interval, the other checks would make thousands of runs meanwhile.
+        let longest_interval = self.period.max(secs(1));
+        for (is_down, intervals) in [(true, 4), (false, 3)] {
+            let mut interval = ms(0);
+            for subject in self.subjects.borrow_mut().iter_mut() {
+                let Kind::Backends(pool) = &mut subject.kind else { continue };
+                if let Some(ttl) = pool.switched_interval().filter(|&it| it <= longest_interval) {
+                    pool.switch(is_down);
+                    interval = interval.max(ttl);
+                }
+            }
+            sleep(interval * intervals + ms(1)).await;
+        }
     }
 
     async fn watch_for_a_while(&self) {

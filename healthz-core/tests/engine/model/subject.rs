@@ -110,11 +110,10 @@ impl Subject {
 
     /// Does to it what the app or the world might.
     pub(super) fn stir(&mut self, rng: &mut Rng) {
-        let toggle = |alarm: &Alarm| if alarm.is_raised() { alarm.clear() } else { alarm.raise() };
         match &mut self.kind {
             Kind::Runs(_) => {}
             Kind::Alarm(alarm, timeline) => {
-                toggle(alarm);
+                set(alarm, !alarm.is_raised());
                 timeline.push((
                     Instant::now(),
                     if alarm.is_raised() { Truth::Down } else { Truth::Up },
@@ -123,10 +122,7 @@ impl Subject {
             Kind::Heartbeat(beats) => beats.stir(rng),
             Kind::Backends(pool) => match pool.loops.get_mut(rng.usize(0..3)) {
                 Some(beats) => beats.stir(rng),
-                None => {
-                    toggle(&pool.outage.0);
-                    pool.outage.1 = Instant::now();
-                }
+                None => pool.switch(!pool.outage.0.is_raised()),
             },
         }
     }
@@ -180,6 +176,17 @@ impl Pool {
         Self { backends, servers, loops, needed, outage: (outage, Instant::now()), failures }
     }
 
+    /// The interval of its servers, if they are `Switched`.
+    pub(super) fn switched_interval(&self) -> Option<Duration> {
+        let server = self.servers.first()?;
+        matches!(server.temper, Temper::Switched(_)).then_some(server.rules.ttl)
+    }
+
+    pub(super) fn switch(&mut self, is_down: bool) {
+        set(&self.outage.0, is_down);
+        self.outage.1 = Instant::now();
+    }
+
     pub(super) fn timelines(&self) -> Vec<Timeline> {
         self.servers
             .iter()
@@ -187,6 +194,10 @@ impl Pool {
             .chain(self.loops.iter().map(Loop::timeline))
             .collect()
     }
+}
+
+fn set(alarm: &Alarm, is_raised: bool) {
+    if is_raised { alarm.raise() } else { alarm.clear() }
 }
 
 fn rules(rng: &mut Rng, period: Duration, background: bool) -> Rules {
