@@ -23,10 +23,7 @@ static QUEUE: LazyLock<SyncSender<Line>> = LazyLock::new(|| {
     let _ = std::thread::Builder::new().name("healthz-log".into()).spawn(move || {
         for line in lines {
             write(line);
-            let lines = DROPPED.swap(0, Relaxed);
-            if lines > 0 {
-                write(|| tracing::warn!(target: "healthz", lines, "the log was blocked, and lines were dropped"));
-            }
+            tell_of_dropped(DROPPED.swap(0, Relaxed));
         }
     });
     queue
@@ -41,11 +38,18 @@ static QUEUE: LazyLock<SyncSender<Line>> = LazyLock::new(|| {
 /// healthz_core::adapter::log(|| tracing::warn!("cannot accept a connection"));
 /// ```
 pub fn log(line: impl FnOnce() + Send + 'static) {
-    if !LOGS_IN_BACKGROUND.get() {
-        write(line);
-    } else if QUEUE.try_send(Box::new(line)).is_err() {
+    if !try_log(line) {
         DROPPED.fetch_add(1, Relaxed);
     }
+}
+
+/// False if `line` was for the other thread, which has no room for it.
+pub(crate) fn try_log(line: impl FnOnce() + Send + 'static) -> bool {
+    if LOGS_IN_BACKGROUND.get() {
+        return QUEUE.try_send(Box::new(line)).is_ok();
+    }
+    write(line);
+    true
 }
 
 /// From now on, this thread leaves what it would [`log`] to another thread, so that a blocked log
@@ -55,6 +59,13 @@ pub fn log(line: impl FnOnce() + Send + 'static) {
 /// line says how many.
 pub fn offload_logging() {
     LOGS_IN_BACKGROUND.set(true);
+}
+
+pub(crate) fn tell_of_dropped(lines: u64) {
+    if lines > 0 {
+        let message = "the log was blocked, and lines were dropped";
+        write(|| tracing::warn!(target: "healthz", lines, "{message}"));
+    }
 }
 
 fn write(line: impl FnOnce()) {

@@ -91,15 +91,20 @@ thread_local! {
     static PUT_OFF: RefCell<Option<Vec<Work>>> = const { RefCell::new(None) };
 }
 
-/// Calls `tell`, which raises signals, and does `work` only when all listeners have heard: its own,
-/// and those of any signal that this thread is raising already. It is for work that may block, such
-/// as logging, and so would keep a change from the other listeners. Work is done in the order given.
-pub(crate) fn tell_before(tell: impl FnOnce(), work: impl FnOnce() + 'static) {
+/// Calls `tell`, which raises signals and calls hooks. What is [put off](put_off) meanwhile is done
+/// after it, or later still if this thread is raising a signal already.
+pub(crate) fn hold_back_logging(tell: impl FnOnce()) {
+    let _telling = Telling::begin();
+    tell();
+}
+
+/// Does `work` when all that this thread is telling have heard. It is for logging, which may block,
+/// and so would keep a change from them.
+pub(crate) fn put_off(work: impl FnOnce() + 'static) {
     let _telling = Telling::begin();
     // A thread that is ending has no storage, and then the work is lost.
     let _ = PUT_OFF
         .try_with(|put_off| put_off.borrow_mut().get_or_insert_default().push(Box::new(work)));
-    tell();
 }
 
 /// Listeners raise signals in turn. The outermost telling does the work that was put off.

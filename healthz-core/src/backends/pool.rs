@@ -18,7 +18,7 @@ use crate::engine::{Context, Node};
 use crate::error::ConfigError;
 use crate::failure::Failure;
 use crate::log::log;
-use crate::signal::{Listener, Signal};
+use crate::signal::{Listener, Signal, hold_back_logging};
 use crate::source::AnySource;
 use crate::source::handle::{Handle, Reading};
 
@@ -135,13 +135,15 @@ impl<T> Pool<T> {
         table.reread(ids, Moment::now());
         let untold = std::mem::take(&mut table.untold);
         drop(table);
-        self.changed.raise();
-        for untold in untold {
-            match untold {
-                Untold::News(member, news) => member.node.publish(news),
-                Untold::HandleFailed(member, failure) => self.call_hook(&member, &failure),
+        hold_back_logging(|| {
+            self.changed.raise();
+            for untold in untold {
+                match untold {
+                    Untold::News(member, news) => member.node.publish(news),
+                    Untold::HandleFailed(member, failure) => self.call_hook(&member, &failure),
+                }
             }
-        }
+        });
     }
 
     /// When [`reread`](Self::reread) next has work to do that no backend will ask for.

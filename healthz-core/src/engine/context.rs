@@ -9,7 +9,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
-use super::journal::ServiceJournal;
+use super::journal::{Outbox, ServiceJournal};
 use super::runtime::AppRuntime;
 use crate::check::DEFAULT_DEADLINE;
 use crate::lifecycle::Lifecycle;
@@ -29,6 +29,7 @@ pub(crate) struct Context {
     pub(super) changed: Signal,
     /// Only for checks that together are a service.
     pub(super) service: Option<ServiceJournal>,
+    pub(super) outbox: Outbox,
     /// The one that the app has set, if any.
     deadline: Option<Duration>,
     /// One for each probe. It grows whenever an answer made earlier may have become wrong. It is
@@ -62,6 +63,7 @@ impl Context {
             outdated: Signal::default(),
             changed: Signal::default(),
             service,
+            outbox: Outbox::default(),
             deadline,
             versions: Default::default(),
             changes: AtomicU64::new(0),

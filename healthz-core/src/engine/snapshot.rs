@@ -80,7 +80,8 @@ impl Engine {
             let verdict = locked.verdict();
             snapshot.changes_at = snapshot.changes_at.min(verdict.changes_at);
             snapshot.due_at = snapshot.due_at.min(verdict.due_at);
-            if only_for_restart && !verdict.wants_restart && !is_single {
+            let can_restart = verdict.wants_restart && !node.label.is_optional;
+            if only_for_restart && !can_restart && !is_single {
                 continue;
             }
             // A watcher has no probe to hold, so it gives a lapsed check no more than the deadline.

@@ -71,8 +71,8 @@ impl Engine {
             let started = self.start_due_runs(question, now, SHORTEST_PAUSE);
             // It also looks when a run times out, since that run's task may be stalled.
             let outdated = self.context.until_outdated(question.probe, started.version);
-            started.due_at.min(started.changes_at).limit(outdated).await;
-            (now + SHORTEST_PAUSE).limit(self.context.closed()).await;
+            started.due_at.min(started.changes_at).wait_for(outdated).await;
+            (now + SHORTEST_PAUSE).wait_for(self.context.closed()).await;
         }
     }
 }
@@ -123,9 +123,10 @@ impl Watcher {
                     look_again_at.min(limit.unwrap_or(snapshot.taken_at + SHORTEST_PAUSE));
             }
             let news = pin!(look_again_at.wait_for(engine.context.until_changed(changes)));
-            match tokio::runtime::Handle::try_current() {
-                Ok(_) => _ = select(news, pin!(engine.keep_running(question))).await,
-                Err(_) => news.await,
+            if engine.context.runtime.is_known() || tokio::runtime::Handle::try_current().is_ok() {
+                select(news, pin!(engine.keep_running(question))).await;
+            } else {
+                news.await;
             }
         }
     }

@@ -68,10 +68,18 @@ impl Report {
         self.checks().find(|check| check.name() == name)
     }
 
-    /// Whether both give the same verdicts and reasons. Times, details and values may differ.
+    /// Whether both have the same checks, verdicts and reasons. Times, details and values may differ.
     pub(crate) fn says_the_same(&self, other: &Self) -> bool {
-        fn gist(check: &CheckReport) -> (&str, Status, Status, Option<&str>) {
-            (check.name(), check.status, check.own_status, check.failure().map(Failure::reason))
+        fn gist(check: &CheckReport) -> impl PartialEq {
+            let reason = check.failure().map(Failure::reason);
+            (
+                check.name(),
+                check.class(),
+                check.is_enabled(),
+                check.status,
+                check.own_status,
+                reason,
+            )
         }
         self.checks.iter().map(gist).eq(other.checks.iter().map(gist))
     }

@@ -1,6 +1,6 @@
 //! The verdict that a state gives at one moment, and for how long it holds.
 
-use super::{Origin, Outage, Phase, State};
+use super::{Origin, Outage, Phase, Run, State};
 use crate::check::{Policy, STALE_GRACE, shortest_wait};
 use crate::clock::{Moment, is_never};
 use crate::failure::{Failure, hard_failure};
@@ -34,6 +34,8 @@ pub(crate) struct Verdict {
 pub(crate) enum Basis {
     /// An outcome that is young enough to use.
     Outcome,
+    /// Its tolerance has ended, but no run has ended since. The next may show that it is well.
+    Unconfirmed,
     /// There has been no outcome yet, or the last is too old.
     Nothing,
     /// Nothing was wrong, and the last outcome is too old only because nobody asked. That is no
@@ -140,6 +142,10 @@ impl State {
         verdict.fails_at = self.fails_at(policy, since);
         verdict.status = if now >= verdict.fails_at { Status::Failing } else { Status::Degraded };
         verdict.changes_at = verdict.changes_at.min(verdict.fails_at.if_after(now));
+        let is_earlier = |run: Run| run.ended < verdict.fails_at && verdict.fails_at <= now;
+        if verdict.basis == Basis::Outcome && self.last_run().is_some_and(is_earlier) {
+            verdict.basis = Basis::Unconfirmed;
+        }
     }
 
     fn final_verdict(&self, now: Moment) -> Verdict {

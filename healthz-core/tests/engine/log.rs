@@ -1,14 +1,6 @@
 //! The story that the log tells.
 
-use std::cell::Cell;
-use std::rc::Rc;
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::SeqCst;
-
-use futures_util::FutureExt;
 use healthz_core::{Alarm, Check, Failure, Flag, Health, Source, Watchdog};
-use parking_lot::Mutex;
 
 use crate::support::*;
 
@@ -194,19 +186,6 @@ async fn a_subscriber_that_panics_changes_no_verdict_and_ends_no_task() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn every_check_of_a_handle_knows_before_the_log_can_block() {
-    let (log, alarm) = (Log::capture(), Alarm::new());
-    let health =
-        health([Check::readiness("a", alarm.clone()), Check::liveness("b", alarm.clone())]);
-    assert_eq!(health.status(Live).await, Passing);
-    let seen = Rc::new(Cell::new(None));
-    let (probed, record) = (health.clone(), seen.clone());
-    log.before_the_next_line(move || record.set(probed.status(Live).now_or_never()));
-    alarm.raise();
-    assert_eq!(seen.get(), Some(Failing));
-}
-
-#[tokio::test(start_paused = true)]
 async fn a_backend_that_its_hook_mends_is_logged_in_order() {
     let (log, alarm) = (Log::capture(), Alarm::new());
     let builder = healthz_core::Backends::builder().backend("a", alarm.clone(), alarm.clone());
@@ -218,70 +197,36 @@ async fn a_backend_that_its_hook_mends_is_logged_in_order() {
     );
 }
 
-#[test]
-fn a_line_that_blocks_does_not_hold_up_the_next_run() {
-    let (_log, db) = (Log::capture(), Dependency::up());
-    db.fail_with(Failure::warning("SLOW"));
-    let (release, released) = std::sync::mpsc::channel::<()>();
-    let (released, is_first) = (Arc::new(Mutex::new(released)), Arc::new(AtomicBool::new(true)));
-    let source = db.clone();
-    let source = move || async move {
-        if is_first.swap(false, SeqCst) {
-            // The line for this run is written on this thread.
-            Log.before_the_next_line(move || _ = released.lock().recv());
-        }
-        source.check().await
-    };
-    let app =
-        tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build().unwrap();
-    let check = Check::liveness("db", source).ttl(ms(0)).timeout(secs(20));
-    let health = Health::builder().check(check).deadline(NEVER).runtime(app.handle().clone());
-    let health = health.build().unwrap();
-    for _ in 0..3 {
-        assert_eq!(app.block_on(health.report(Live)).reason(), "db: SLOW");
-    }
-    assert_eq!(db.runs(), 3);
-    drop(release);
-}
-
-/// The messages about the service as a whole.
-fn service_lines(log: &Log) -> Vec<String> {
-    log.lines().iter().filter_map(|line| Some(line.split_once(" service ")?.1.into())).collect()
-}
-
 #[tokio::test(start_paused = true)]
-async fn lines_about_the_service_keep_their_order_when_a_change_overtakes_one() {
-    for is_overtaken_while_written in [false, true] {
-        let (log, a, b) = (Log::capture(), Alarm::new(), Alarm::new());
-        let health = health([Check::readiness("a", a.clone()), Check::readiness("b", b.clone())]);
-        a.raise();
-        // As another thread would, while this one is in the subscriber.
-        let overtake = move || b.raise();
-        match is_overtaken_while_written {
-            false => log.before_the_next_line(overtake),
-            true => log.before_the_next_line(|| Log.before_the_next_line(overtake)),
-        }
-        a.clear();
-        assert_probe!(health, Ready, Failing, "b");
-        let story = ["not ready check=a reason=a", "ready", "not ready check=b reason=b"];
-        assert_eq!(service_lines(&log), story);
+async fn a_tolerance_that_ends_between_probes_is_an_outage_only_if_a_probe_could_fail() {
+    for (next, fails) in
+        [(Dependency::up(), false), (Dependency::down(), true), (Dependency::slow(secs(2)), true)]
+    {
+        let (log, db, is_next) = (Log::capture(), Dependency::up(), Alarm::new());
+        let (first, switch) = (db.clone(), is_next.clone());
+        let source =
+            move || async move { if switch.is_raised() { next } else { first }.check().await };
+        let health = health([Check::liveness("db", source).tolerate(secs(5))]);
+        assert_eq!(health.status(Live).await, Passing);
+        sleep(secs(10)).await;
+        db.fail();
+        assert_eq!(health.status(Live).await, Degraded);
+        is_next.raise();
+        sleep(secs(10)).await;
+
+        let report = health.report(Live).await;
+        assert_eq!(report.is_healthy(), !fails);
+        assert_eq!(log.lines().iter().any(|line| line.contains("service not live")), fails);
+        let mut history = report.check("db").unwrap().history();
+        assert_eq!(history.any(|change| change.status() == Failing), fails);
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn few_lines_about_the_service_wait_for_a_blocked_log_and_the_last_is_true() {
-    let (log, alarm) = (Log::capture(), Alarm::new());
-    let health = health([Check::readiness("a", alarm.clone())]);
-    let same = alarm.clone();
-    let flap = move || {
-        for _ in 0..1000 {
-            same.clear();
-            same.raise();
-        }
-        same.clear();
-    };
-    log.before_the_next_line(|| Log.before_the_next_line(flap));
-    alarm.raise();
-    assert_probe!(health, Ready, Passing, "");
-    assert_eq!(service_lines(&log), ["not ready check=a reason=a", "ready"].repeat(16));
+async fn restart_after_does_nothing_for_an_optional_check() {
+    let log = Log::capture();
+    let health = health([Dependency::down().db().restart_after(secs(5)).optional()]);
+    probe_for(&health, 10).await;
+    assert_probe!(health, Live, Passing, "");
+    assert_eq!(log.lines(), ["WARN healthz: optional check failing check=db reason=DOWN"]);
 }

@@ -21,6 +21,7 @@ mod rounds;
 mod runtimes;
 #[cfg(feature = "settings")]
 mod settings;
+mod slow_log;
 mod support;
 mod watch;
 mod watchdog;

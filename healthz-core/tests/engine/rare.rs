@@ -143,3 +143,18 @@ async fn a_pass_short_of_the_threshold_is_a_break_for_restart_after() {
         sleep(secs(1)).await;
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_check_that_lapses_while_a_slower_one_is_awaited_is_waited_for_again() {
+    for slow in [ms(4500), secs(10), secs(29)] {
+        let quick =
+            |name, age| Check::readiness(name, Dependency::slow(secs(1))).max_age(secs(age));
+        let slow = Check::readiness("slow", Dependency::slow(slow)).timeout(secs(30));
+        let health = health([slow, quick("a", 3), quick("b", 4)]);
+        health.report(Ready).await;
+        for _ in 0..3 {
+            sleep(secs(300)).await;
+            assert_probe!(health, Ready, Passing, "");
+        }
+    }
+}

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Wake};
 use std::thread::{self, Thread};
 
-use healthz_core::{Backends, Check, Failure, Flag, Health, Report, Source};
+use healthz_core::{Backends, Check, Failure, Flag, Health, Report, Source, Unit, measure};
 use tokio::runtime::{Builder, Runtime};
 
 use crate::support::*;
@@ -251,4 +251,39 @@ fn a_probe_that_meets_an_overdue_run_waits_without_spinning() {
         // The paused clock moves only while every task waits.
         assert_eq!(timed(&health, Ready).await, (Failing, ms(30)));
     });
+}
+
+#[test]
+fn a_watcher_outside_tokio_does_not_depend_on_the_runtime_that_made_it() {
+    let (app, db) = (threaded("app"), Dependency::up());
+    let health = Health::builder().runtime(app.handle().clone()).check(db.db().ttl(ms(100)));
+    let health = health.deadline(NEVER).build().unwrap();
+    let idle = Builder::new_current_thread().enable_all().build().unwrap();
+    let mut watch = idle.block_on(async {
+        let mut watch = health.watch(Ready);
+        assert!(watch.next().await.unwrap().is_healthy());
+        watch
+    });
+    db.fail();
+    let (sender, news) = std::sync::mpsc::channel();
+    thread::spawn(move || sender.send(block_on(watch.next()).unwrap().reason()));
+    assert_eq!(news.recv_timeout(secs(20)).unwrap(), "db: DOWN");
+}
+
+#[test]
+fn a_run_keeps_its_values_when_its_task_is_not_the_one_to_count_its_timeout() {
+    let source = || async {
+        measure("lag", 7.0, Unit::Seconds);
+        std::future::pending().await
+    };
+    let app = Builder::new_current_thread().enable_all().build().unwrap();
+    let check = Check::readiness("db", source).timeout(secs(1));
+    let health = Health::builder().runtime(app.handle().clone()).check(check);
+    let health = health.deadline(ms(50)).build().unwrap();
+    app.block_on(health.report(Ready));
+    // The app's runtime now stands still.
+    thread::sleep(ms(1100));
+    let report = block_on(health.report(Ready));
+    assert_eq!(report.reason(), "db: TIMEOUT");
+    assert_eq!(report.check("db").unwrap().measurements()[0].value(), 7.0);
 }

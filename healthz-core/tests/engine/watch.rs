@@ -195,3 +195,35 @@ fn it_works_while_the_runtime_that_made_it_is_idle() {
         assert!(reason == "db: DOWN" && after <= ms(1100), "{reason} after {after:?}");
     });
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_check_that_comes_back_switched_off_or_in_another_class_is_news() {
+    for again in
+        [Check::readiness("a", Alarm::new()).enabled(false), Check::liveness("a", Alarm::new())]
+    {
+        let health = health([Check::readiness("a", Alarm::new())]);
+        let mut watch = health.watch(Ready);
+        watch.next().await;
+        health.remove("a");
+        health.add(again).unwrap();
+        assert!(watch.next().now_or_never().is_some());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_tolerance_that_ends_during_a_run_is_news_only_if_that_run_fails() {
+    for (recovers, expected) in [(true, Passing), (false, Failing)] {
+        let db = Dependency::slow(ms(500));
+        let health = health([db.db().tolerate(ms(1200))]);
+        let mut watch = health.watch(Ready);
+        watch.next().await;
+        db.fail();
+        assert_eq!(watch.next().await.unwrap().status(), Degraded);
+        if recovers {
+            db.pass();
+        }
+        let start = Instant::now();
+        assert_eq!(watch.next().await.unwrap().status(), expected);
+        assert_eq!(start.elapsed(), ms(1500));
+    }
+}

@@ -174,4 +174,7 @@ async fn a_check_that_is_off_shows_as_off() {
         let page = etcd(format!("GET {path}?format=html")).await.body;
         assert!(page.contains(headline) && page.contains("</span> off</b>"), "{page}");
     }
+    let all_off = mount(Endpoints::new(health([Check::liveness("db", measuring).enabled(false)])));
+    let page = all_off("GET /livez?format=html".into()).await.body;
+    assert!(page.contains("Healthy</h1>"), "{page}");
 }

@@ -13,7 +13,7 @@ use crate::state::Verdict;
 use crate::text::OneLine;
 
 /// Made under a lock, and logged after it.
-pub(in crate::engine) struct Line {
+pub(super) struct Line {
     level: Level,
     message: &'static str,
     check: Option<Arc<str>>,

@@ -1,20 +1,19 @@
 //! The history of one check, and its lines in the log: one for each change, none for a probe.
 
 mod line;
-mod sequence;
+mod outbox;
 mod service;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use self::line::{Before, Line};
-use self::sequence::Sequence;
+pub(super) use self::outbox::Outbox;
 use self::service::Effects;
 pub(super) use self::service::ServiceJournal;
 use super::node::Node;
 use crate::clock::Moment;
 use crate::failure::Failure;
-use crate::log::log;
 use crate::probe::Status;
 use crate::report::{Change, HISTORY_LENGTH, History};
 use crate::state::{Phase, Verdict};
@@ -39,22 +38,6 @@ struct Logged {
     wants_restart: bool,
 }
 
-/// What a change has for the log.
-pub(super) enum Entry {
-    Check(Line),
-    Service(Sequence),
-}
-
-impl Entry {
-    /// Call it with no lock held.
-    pub(super) fn log(self) {
-        match self {
-            Self::Check(line) => line.log(),
-            Self::Service(lines) => log(move || lines.log()),
-        }
-    }
-}
-
 impl Journal {
     pub(super) fn history(&self) -> Option<Arc<History>> {
         self.history.clone()
@@ -66,25 +49,29 @@ impl Journal {
             && self.logged.as_ref().is_some_and(|logged| logged.status == Status::Passing)
     }
 
-    /// Records what is new in `verdict`. Gives the lines to log, and the time of a line that is
-    /// still owed, else never.
+    /// Records what is new in `verdict`. Gives whether it has put lines in the outbox, and the time
+    /// of a line that is still owed, else never.
     pub(super) fn note(
         &mut self,
         node: &Node,
         phase: Phase,
         verdict: &Verdict,
         now: Moment,
-    ) -> (Vec<Entry>, Moment) {
-        let (mut lines, mut owed_at) = (Vec::new(), Moment::NEVER);
+    ) -> (bool, Moment) {
+        let (mut has_lines, mut owed_at) = (false, Moment::NEVER);
+        let mut post = |line| {
+            node.context.outbox.push(line);
+            has_lines = true;
+        };
         if phase == Phase::Removed {
-            self.effects.change(node, Some(&Verdict::PASSING), &mut lines);
+            self.effects.change(node, Some(&Verdict::PASSING), &mut post);
         } else if !node.has_runs || node.is_settled(verdict, now) {
-            owed_at = self.log(node, verdict, now, &mut lines);
-            self.effects.change(node, Some(verdict), &mut lines);
+            owed_at = self.log(node, verdict, now, &mut post);
+            self.effects.change(node, Some(verdict), &mut post);
         } else if self.logged.is_none() {
-            self.effects.change(node, None, &mut lines);
+            self.effects.change(node, None, &mut post);
         }
-        (lines, owed_at)
+        (has_lines, owed_at)
     }
 
     fn log(
@@ -92,7 +79,7 @@ impl Journal {
         node: &Node,
         verdict: &Verdict,
         now: Moment,
-        lines: &mut Vec<Entry>,
+        mut post: impl FnMut(Line),
     ) -> Moment {
         let logged = self.logged.as_ref();
         let failure = logged.and_then(|last| last.failure.as_ref());
@@ -105,7 +92,9 @@ impl Journal {
             || failure.map_or("", Failure::reason) != verdict.reason();
         let has_new_detail = failure.and_then(Failure::private_detail)
             != verdict.failure.as_ref().and_then(Failure::private_detail);
-        let is_escalation = verdict.wants_restart && logged.is_none_or(|last| !last.wants_restart);
+        let is_escalation = verdict.wants_restart
+            && !node.label.is_optional
+            && logged.is_none_or(|last| !last.wants_restart);
 
         if is_change {
             self.record(verdict, now);
@@ -122,7 +111,7 @@ impl Journal {
                 _ => self.next_detail_at = Some(now + PAUSE_BETWEEN_DETAILS),
             }
         }
-        lines.push(Entry::Check(Line::of_check(node, verdict, before)));
+        post(Line::of_check(node, verdict, before));
         let Verdict { status, wants_restart, .. } = *verdict;
         self.logged = Some(Logged { status, failure: verdict.failure.clone(), wants_restart });
         Moment::NEVER

@@ -2,9 +2,7 @@
 
 use parking_lot::Mutex;
 
-use super::Entry;
 use super::line::Line;
-use super::sequence::Sequence;
 use crate::engine::node::Node;
 use crate::probe::{Probe, Status};
 use crate::state::Verdict;
@@ -20,7 +18,6 @@ struct Tally {
     in_the_way: usize,
     /// Whether the last line said that the probe fails.
     is_down: bool,
-    sequence: Sequence,
 }
 
 /// What one check does to each probe.
@@ -41,7 +38,7 @@ impl Effects {
         &mut self,
         node: &Node,
         verdict: Option<&Verdict>,
-        lines: &mut Vec<Entry>,
+        mut post: impl FnMut(Line),
     ) {
         let Some(service) = node.context.service.as_ref().filter(|_| !node.context.is_closed())
         else {
@@ -56,16 +53,17 @@ impl Effects {
             let tally = &mut service.0.lock()[index];
             tally.in_the_way += usize::from(effect != Effect::None);
             tally.in_the_way -= usize::from(earlier != Effect::None);
-            let line = match verdict {
+            match verdict {
                 Some(verdict) if effect == Effect::Fails && !tally.is_down => {
-                    Line::of_service_down(probe, node, verdict)
+                    tally.is_down = true;
+                    post(Line::of_service_down(probe, node, verdict));
                 }
-                _ if tally.in_the_way == 0 && tally.is_down => Line::of_service_back(probe),
-                _ => continue,
-            };
-            tally.is_down = !tally.is_down;
-            tally.sequence.push(line);
-            lines.push(Entry::Service(tally.sequence.clone()));
+                _ if tally.in_the_way == 0 && tally.is_down => {
+                    tally.is_down = false;
+                    post(Line::of_service_back(probe));
+                }
+                _ => {}
+            }
         }
     }
 }

@@ -112,13 +112,19 @@ impl Node {
         Some((started + self.context.deadline()).min(started + self.policy.timeout + TIMEOUT_GRACE))
     }
 
-    /// False while it is `PENDING` or `STALE` only until a run that probes would wait for. Such a
-    /// verdict is no change of state.
+    /// False while it is `PENDING`, `STALE` or newly past its tolerance only until a run that probes
+    /// would wait for. Such a verdict is no change of state.
     #[inline]
     pub(super) fn is_settled(&self, verdict: &Verdict, now: Moment) -> bool {
         verdict.basis == Basis::Outcome
             || (now < verdict.due_at
                 && (verdict.underway.is_none() || now >= self.settles_at(verdict)))
+    }
+
+    /// Whether its `max_age` leaves no room for a run as long as its last.
+    pub(super) fn runs_outlast_results(&self) -> bool {
+        let last_run = self.lock().state().last_run();
+        last_run.is_some_and(|run| run.ended.since(run.started) >= self.policy.pass.usable)
     }
 
     /// When probes stop waiting for the run under way, however much depends on it.

@@ -88,9 +88,15 @@ impl Node {
                 _ => Err(Failure::timeout()),
             }
         });
+        let mut kept = Vec::new();
         let step = |cx: &mut Context<'_>| {
-            collect(&mut measured, || limited.as_mut().poll(cx))
-                .unwrap_or_else(|panic| Poll::Ready(Err(panic)))
+            let polled = collect(&mut measured, || limited.as_mut().poll(cx));
+            if measured != kept {
+                // Another thread may be the one to count its timeout.
+                kept.clone_from(&measured);
+                self.lock().keep_measurements(measured.clone());
+            }
+            polled.unwrap_or_else(|panic| Poll::Ready(Err(panic)))
         };
         (poll_fn(step).await, measured)
     }

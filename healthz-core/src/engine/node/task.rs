@@ -8,11 +8,12 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use super::Node;
 use super::run::Attempted;
+use super::{News, Node};
 use crate::check::shortest_wait;
 use crate::clock::Moment;
 use crate::failure::Failure;
+use crate::signal::hold_back_logging;
 use crate::source::AnySource;
 use crate::state::Phase;
 
@@ -25,7 +26,7 @@ pub(super) struct RunTask {
 }
 
 impl RunTask {
-    /// For a node that has begun a run and has no task. Hold no lock.
+    /// For a node that has begun a run, or rests, and has no task. Hold no lock.
     pub(super) fn spawn(node: &Arc<Node>) {
         let mut task = Self { node: node.clone(), source: None, has_left: false };
         node.context.runtime.spawn(async move { task.drive().await });
@@ -39,7 +40,7 @@ impl RunTask {
                     let (node, source) = (&*self.node, &**source);
                     poll_fn(move |cx| Poll::Ready(node.attempt(source, started, cx))).await.await
                 }
-                // It timed out, or was removed, before this task got to it.
+                // It timed out or was removed before this task got to it, or it has no run.
                 _ => (Err(Failure::timeout()), Vec::new()),
             };
             // Without a runtime of its own, each run belongs on that of its caller.
@@ -48,9 +49,11 @@ impl RunTask {
             if let Some(source) = self.source.take() {
                 // The check was removed, so the destructor is ours. Probes may share this thread.
                 tokio::task::spawn_blocking(|| drop(source));
+            } else if self.has_left {
+                return;
             } else if phase == Phase::Resting {
                 Box::pin(self.rest()).await;
-            } else if !self.has_left {
+            } else {
                 until_woken().await;
             }
         }
@@ -73,9 +76,7 @@ impl RunTask {
     /// Counts the run and leaves its phase in one step, so that the next probe can start a run.
     fn end(&mut self, (outcome, measured): Attempted, stays: bool) -> Phase {
         let (mut locked, policy) = (self.node.lock(), &self.node.policy);
-        if let Some(started) = locked.state().phase().run_started() {
-            locked.keep_measurements(started, measured);
-        }
+        locked.keep_measurements(measured);
         let news = locked.update(Moment::now(), |state, now| {
             state.finish(policy, outcome, now);
             state.enter(if stays && policy.background { Phase::Resting } else { Phase::Idle });
@@ -85,11 +86,28 @@ impl RunTask {
             *locked.source() = self.source.take();
         }
         // The log may block this task, and the next run must not have to wait for that.
-        self.has_left = !stays || phase.is_final() || (phase == Phase::Idle && news.has_lines());
+        self.has_left = !stays || phase.is_final() || news.has_lines();
         let _waker = self.has_left.then(|| locked.task().take());
         drop(locked);
-        self.node.publish(news);
+        if stays && news.has_lines() {
+            self.hand_over(phase, news);
+        } else {
+            self.node.publish(news);
+        }
         phase
+    }
+
+    /// Publishes `news`, and leaves nothing that would have to wait for its lines.
+    #[cold]
+    fn hand_over(&self, phase: Phase, news: News) {
+        hold_back_logging(|| {
+            self.node.publish(news);
+            if phase == Phase::Resting {
+                Self::spawn(&self.node);
+            }
+            // tokio keeps the task that was woken last for this thread alone. Let that be this one.
+            self.node.context.runtime.spawn(async {});
+        });
     }
 
     /// Waits for the next background run, and begins it.

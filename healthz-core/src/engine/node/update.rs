@@ -7,15 +7,15 @@ use parking_lot::MutexGuard;
 
 use super::Node;
 use crate::clock::Moment;
-use crate::engine::journal::{Entry, Journal};
+use crate::engine::journal::Journal;
 use crate::failure::{Failure, Kind};
 use crate::measure::Measurement;
 use crate::probe::Status;
 use crate::report::{CheckReport, LastRun, RunReport};
-use crate::signal::tell_before;
+use crate::signal::{hold_back_logging, put_off};
 use crate::source::AnySource;
 use crate::source::handle::Reading;
-use crate::state::{State, Verdict};
+use crate::state::{Phase, State, Verdict};
 
 pub(super) struct Inner {
     /// `None` while a run has it, and once the check is retired.
@@ -26,8 +26,9 @@ pub(super) struct Inner {
     /// The moment of the last update, and the verdict then.
     updated_at: Moment,
     verdict: Verdict,
-    /// With the start of the run that they belong to.
-    measured: Option<(Moment, Arc<Vec<Measurement>>)>,
+    /// The values of the last run that was counted, and those of the run in flight so far.
+    measured: Option<Arc<Vec<Measurement>>>,
+    measuring: Option<Arc<Vec<Measurement>>>,
     journal: Journal,
 }
 
@@ -41,6 +42,7 @@ impl Inner {
             // It holds for no time, so the first to look has to update it.
             verdict: Verdict { changes_at: Moment::FIRST, ..Verdict::PASSING },
             measured: None,
+            measuring: None,
             journal: Journal::default(),
         }
     }
@@ -68,7 +70,8 @@ pub(crate) struct News {
 
 #[derive(Default)]
 struct Messages {
-    lines: Vec<Entry>,
+    /// Whether it has put lines in the outbox.
+    has_lines: bool,
     runs: Vec<RunReport>,
 }
 
@@ -88,7 +91,7 @@ impl Node {
         verdict
     }
 
-    /// Probes are woken first, since the log and the hooks may block.
+    /// Probes are woken first and the log comes last, since it may block.
     #[inline]
     pub(crate) fn publish(&self, news: News) {
         let News { is_outdating, is_change, has_ended_a_run, messages } = news;
@@ -104,15 +107,20 @@ impl Node {
             }
         };
         let Some(messages) = messages else { return raise() };
-        let Messages { lines, runs } = *messages;
-        tell_before(raise, || lines.into_iter().for_each(Entry::log));
-        runs.iter().for_each(|run| self.context.call_run_hooks(run));
+        hold_back_logging(|| {
+            if messages.has_lines {
+                let outbox = self.context.outbox.clone();
+                put_off(|| outbox.flush());
+            }
+            raise();
+            messages.runs.iter().for_each(|run| self.context.call_run_hooks(run));
+        });
     }
 }
 
 impl News {
     pub(super) fn has_lines(&self) -> bool {
-        self.messages.as_ref().is_some_and(|messages| !messages.lines.is_empty())
+        self.messages.as_ref().is_some_and(|messages| messages.has_lines)
     }
 }
 
@@ -139,8 +147,10 @@ impl Locked<'_> {
     }
 
     #[inline]
-    pub(super) fn keep_measurements(&mut self, started: Moment, measured: Vec<Measurement>) {
-        self.inner.measured = (!measured.is_empty()).then(|| (started, Arc::new(measured)));
+    pub(super) fn keep_measurements(&mut self, so_far: Vec<Measurement>) {
+        if let Phase::Running { .. } = self.state().phase() {
+            self.inner.measuring = (!so_far.is_empty()).then(|| Arc::new(so_far));
+        }
     }
 
     /// Whether it is plain, without an update, that the last verdict stands.
@@ -179,10 +189,10 @@ impl Locked<'_> {
         let inner = &mut *self.inner;
         let mut verdict = inner.state.verdict(&node.policy, now);
         if !inner.journal.has_nothing_to_note(&verdict) {
-            let (lines, owed_at) = inner.journal.note(node, inner.state.phase(), &verdict, now);
+            let (has_lines, owed_at) = inner.journal.note(node, inner.state.phase(), &verdict, now);
             verdict.changes_at = verdict.changes_at.min(owed_at);
-            if !lines.is_empty() {
-                news.messages.get_or_insert_default().lines = lines;
+            if has_lines {
+                news.messages.get_or_insert_default().has_lines = true;
             }
         }
         let ends_sooner = verdict.ends_before(&inner.verdict);
@@ -254,9 +264,10 @@ impl Locked<'_> {
 
     /// Adds the last run to `news`, if it has been counted since the state had `counted` runs.
     #[inline]
-    fn report_run(&self, counted: &mut u64, news: &mut News) {
+    fn report_run(&mut self, counted: &mut u64, news: &mut News) {
         if std::mem::replace(counted, self.state().runs_counted()) != *counted {
             news.has_ended_a_run = true;
+            self.inner.measured = self.inner.measuring.take();
             if self.node.context.has_run_hooks() {
                 news.messages.get_or_insert_default().runs.extend(self.run_report());
             }
@@ -274,7 +285,6 @@ impl Locked<'_> {
     }
 
     fn measurements(&self) -> Option<Arc<Vec<Measurement>>> {
-        let (started, measured) = self.inner.measured.as_ref()?;
-        (self.state().last_run()?.started == *started).then(|| measured.clone())
+        self.inner.measured.clone().filter(|_| self.state().last_run().is_some())
     }
 }

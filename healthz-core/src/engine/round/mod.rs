@@ -19,7 +19,7 @@ pub(super) use self::open::OpenRounds;
 use self::start::{Awaited, Started};
 use super::snapshot::Meanwhile;
 use super::{Engine, Question, Snapshot};
-use crate::check::{DEFAULT_DEADLINE, STALE_GRACE};
+use crate::check::DEFAULT_DEADLINE;
 use crate::clock::Moment;
 use crate::state::Basis;
 
@@ -154,13 +154,12 @@ impl Round {
             }
             let verdict = node.run_if_due(now, Duration::ZERO);
             let usual = node.wait_limit(&verdict).unwrap_or(now);
-            // With a short `max_age`, a check can lapse again and again during one wait.
-            let is_repeat =
-                verdict.underway > Some(self.deadline) && node.policy.pass.usable < STALE_GRACE;
+            // Such checks can lapse in turn, so that they never all have a result.
+            let is_futile = verdict.underway > Some(self.deadline) && node.runs_outlast_results();
             let limit = match verdict.basis {
                 _ if !unsettled.outlasts_deadline => usual.min(self.deadline),
                 // A deadline at a time, to notice if another check fails the probe meanwhile.
-                Basis::Lapsed { excused_until } if !is_repeat => {
+                Basis::Lapsed { excused_until } if !is_futile => {
                     excused_until.min(now + DEFAULT_DEADLINE)
                 }
                 Basis::Lapsed { .. } => usual,

@@ -40,10 +40,11 @@ impl Condition {
         }
     }
 
-    /// The worst among the checks that decide the verdict. `None` if there are no checks.
+    /// The worst among the checks that decide the verdict. `None` if no check is on.
     pub(super) fn of_report(report: &Report) -> Option<Self> {
         let status = report.status();
-        report.checks().filter(|check| check.status() == status).map(Self::of_check).max()
+        let counted = report.checks().filter(|check| check.is_enabled() || report.is_single);
+        counted.filter(|check| check.status() == status).map(Self::of_check).max()
     }
 
     pub(super) fn is_trouble(self) -> bool {
