@@ -49,6 +49,8 @@ struct Outage {
     since: Moment,
     /// What `restart_after` counts from. A pass, a gap or `PENDING` sets it back to never.
     unbroken_since: Moment,
+    /// A run has been counted, or a probe answered, after its tolerance ended.
+    is_seen_to_count: bool,
 }
 
 impl State {
@@ -96,7 +98,7 @@ impl State {
         }
         if let Phase::Overdue { .. } = self.phase {
             let failure = Failure::timeout().detail("an earlier run has not given way");
-            self.count(policy, Err(failure), Run { started: now, ended: now });
+            self.count(policy, Err(failure), Run { started: now, ended: now }, now);
             return false;
         }
         self.enter(Phase::Running { started: now });
@@ -111,7 +113,7 @@ impl State {
         if now >= ended {
             self.phase = Phase::Overdue { started };
             let detail = format!("no result in {:?}", policy.timeout);
-            self.count(policy, Err(Failure::timeout().detail(detail)), Run { started, ended });
+            self.count(policy, Err(Failure::timeout().detail(detail)), Run { started, ended }, now);
         }
     }
 
@@ -119,7 +121,7 @@ impl State {
     #[inline]
     pub(crate) fn finish(&mut self, policy: &Policy, outcome: Outcome, now: Moment) {
         if let Phase::Running { started } = self.phase {
-            self.count(policy, outcome, Run { started, ended: now });
+            self.count(policy, outcome, Run { started, ended: now }, now);
         }
     }
 
@@ -138,6 +140,15 @@ impl State {
                 *stale_at = (run.ended + usable + extra).max(*stale_at);
             }
             _ => {}
+        }
+    }
+
+    /// If the tolerance has ended, the outage now counts whatever the next run says.
+    #[inline]
+    pub(crate) fn see_outage(&mut self, policy: &Policy, now: Moment) {
+        let fails_at = self.outage.as_ref().map(|outage| self.fails_at(policy, outage.since));
+        if let Some(outage) = &mut self.outage {
+            outage.is_seen_to_count = fails_at <= Some(now);
         }
     }
 
@@ -160,12 +171,16 @@ impl State {
     }
 
     #[inline]
-    fn count(&mut self, policy: &Policy, outcome: Outcome, run: Run) {
+    fn count(&mut self, policy: &Policy, outcome: Outcome, run: Run, now: Moment) {
         let after_gap = run.ended >= self.stale_at();
         if after_gap {
             let since = self.stale_since(policy, run.started);
-            self.outage =
-                Some(Outage { failure: Failure::stale(), since, unbroken_since: Moment::NEVER });
+            self.outage = Some(Outage {
+                failure: Failure::stale(),
+                since,
+                unbroken_since: Moment::NEVER,
+                is_seen_to_count: false,
+            });
         }
         let knew_nothing = after_gap
             || matches!(self.origin, Origin::Nothing)
@@ -183,6 +198,7 @@ impl State {
             // Too few passes to recover, but enough to show that it is not wedged.
             outage.unbroken_since = Moment::NEVER;
         }
+        self.see_outage(policy, now);
     }
 
     /// Makes the last outcome, which came about at `at`, the standing one.
@@ -200,6 +216,7 @@ impl State {
                     .filter(|&it| it != Moment::NEVER)
                     .unwrap_or(at),
             },
+            is_seen_to_count: false,
         });
         self.has_passed |= self.outage.is_none();
         if policy.class == Class::Startup && self.last.is_ok() {

@@ -1,6 +1,6 @@
 //! The verdict that a state gives at one moment, and for how long it holds.
 
-use super::{Origin, Outage, Phase, Run, State};
+use super::{Origin, Outage, Phase, State};
 use crate::check::{Policy, STALE_GRACE, shortest_wait};
 use crate::clock::{Moment, is_never};
 use crate::failure::{Failure, hard_failure};
@@ -34,8 +34,8 @@ pub(crate) struct Verdict {
 pub(crate) enum Basis {
     /// An outcome that is young enough to use.
     Outcome,
-    /// Its tolerance has ended, but no run has ended since. The next may show that it is well.
-    Unconfirmed,
+    /// A failure whose tolerance has ended unseen. The next run may show that it was over in time.
+    OnceTolerated,
     /// There has been no outcome yet, or the last is too old.
     Nothing,
     /// Nothing was wrong, and the last outcome is too old only because nobody asked. That is no
@@ -142,9 +142,14 @@ impl State {
         verdict.fails_at = self.fails_at(policy, since);
         verdict.status = if now >= verdict.fails_at { Status::Failing } else { Status::Degraded };
         verdict.changes_at = verdict.changes_at.min(verdict.fails_at.if_after(now));
-        let is_earlier = |run: Run| run.ended < verdict.fails_at && verdict.fails_at <= now;
-        if verdict.basis == Basis::Outcome && self.last_run().is_some_and(is_earlier) {
-            verdict.basis = Basis::Unconfirmed;
+        let is_unseen = self.outage.as_ref().is_some_and(|outage| !outage.is_seen_to_count);
+        if is_unseen
+            && matches!(
+                (verdict.status, verdict.basis, self.origin),
+                (Status::Failing, Basis::Outcome, Origin::Run { .. })
+            )
+        {
+            verdict.basis = Basis::OnceTolerated;
         }
     }
 
@@ -216,7 +221,7 @@ impl State {
         }
     }
 
-    fn fails_at(&self, policy: &Policy, since: Moment) -> Moment {
+    pub(super) fn fails_at(&self, policy: &Policy, since: Moment) -> Moment {
         if self.has_passed { since + policy.tolerate } else { since }
     }
 

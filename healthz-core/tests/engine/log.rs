@@ -230,3 +230,30 @@ async fn restart_after_does_nothing_for_an_optional_check() {
     assert_probe!(health, Live, Passing, "");
     assert_eq!(log.lines(), ["WARN healthz: optional check failing check=db reason=DOWN"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_tolerance_that_ends_while_a_probe_waits_for_another_check_is_logged() {
+    let (log, db, slow) = (Log::capture(), Dependency::up(), Dependency::up());
+    let db_check = db.db().ttl(ms(0)).tolerate(ms(500));
+    let health = health([db_check, Check::readiness("slow", slow.clone()).ttl(ms(0))]);
+    health.report(Ready).await;
+    db.fail();
+    slow.take(secs(2));
+    assert_probe!(health, Ready, Failing, "db: DOWN");
+    assert_eq!(log.lines().pop().unwrap(), "WARN healthz: service not ready check=db reason=DOWN");
+}
+
+#[test]
+fn a_timeout_that_is_noticed_only_after_its_tolerance_is_logged() {
+    let (log, db, runtime) = (Log::capture(), Dependency::up(), paused_runtime());
+    runtime.block_on(async {
+        let health = health([db.db().ttl(ms(0)).timeout(secs(2)).tolerate(secs(3))]);
+        health.report(Ready).await;
+        db.take(NEVER);
+        health.report(Ready).await;
+        // As if the runtime had been blocked.
+        tokio::time::advance(secs(10)).await;
+        sleep(ms(1)).await;
+    });
+    assert!(log.lines()[0].contains("check failing check=db reason=TIMEOUT"));
+}

@@ -1,5 +1,7 @@
 //! Numbers that runs report.
 
+use std::sync::{Arc, OnceLock};
+
 use futures_util::FutureExt;
 use healthz_core::adapter::Responder;
 use healthz_core::{Check, Failure, Health, Source, Unit, blocking, measure};
@@ -85,4 +87,20 @@ async fn they_are_no_change_of_state() {
     sleep(secs(5)).await;
     assert_eq!(values(&health, "db").await, [""; 0], "an old value is not kept");
     assert!(watch.next().now_or_never().is_none() && log.lines().is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_run_keeps_its_values_when_its_timeout_is_counted_in_the_middle_of_a_step() {
+    let slot = Arc::new(OnceLock::<Health>::new());
+    let own = slot.clone();
+    let source = move || async move {
+        measure("lag", 7.0, Unit::Seconds);
+        // As if it blocked past its timeout, while another thread probes.
+        tokio::time::advance(secs(10)).now_or_never();
+        own.get().unwrap().status(Ready).now_or_never();
+        Ok(())
+    };
+    let health = slot.get_or_init(|| health([Check::readiness("db", source).ttl(secs(30))]));
+    assert_probe!(health, Ready, Failing, "db: TIMEOUT");
+    assert_eq!(values(health, "db").await, ["lag=7"]);
 }

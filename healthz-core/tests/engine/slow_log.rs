@@ -7,8 +7,9 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, mpsc};
 
 use futures_util::FutureExt;
-use healthz_core::{Alarm, Backends, Check, Failure, Health};
+use healthz_core::{Alarm, Backends, Check, Health, Heartbeat, Source, adapter};
 use parking_lot::Mutex;
+use tokio::runtime::{Builder, Runtime};
 
 use crate::support::*;
 
@@ -50,37 +51,110 @@ async fn a_hook_is_called_before_the_log_can_block() {
     assert_eq!(seen.get(), 2);
 }
 
-#[test]
-fn a_line_that_blocks_holds_up_no_probe_and_no_later_run() {
-    for every in [None, Some(ms(10))] {
-        let _log = Log::capture();
-        let (release, released) = mpsc::channel::<()>();
-        let (released, runs) = (Arc::new(Mutex::new(released)), Arc::new(AtomicUsize::new(0)));
-        let counter = runs.clone();
-        let source = move || async move {
-            // Its line is written on this thread, and each run has one.
-            Log.before_the_next_line(move || _ = released.lock().recv());
-            Err(Failure::warning(format!("SLOW-{}", counter.fetch_add(1, SeqCst))))
-        };
-        let app =
-            tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
-        let app = app.unwrap();
-        let check = Check::liveness("db", source).ttl(ms(0)).timeout(NEVER);
-        let health = Health::builder().check(every.into_iter().fold(check, Check::every));
-        let health = health.deadline(NEVER).runtime(app.handle().clone()).build().unwrap();
+/// A runtime with two workers. Once `is_blocked` is raised, the first line that a worker logs
+/// blocks it, until the sender is dropped.
+fn app_with_a_log_that_blocks(is_blocked: &Alarm) -> (Runtime, mpsc::Sender<()>) {
+    fn arm(is_blocked: Alarm, released: Arc<Mutex<mpsc::Receiver<()>>>) {
+        Log.before_the_next_line(move || match is_blocked.is_raised() {
+            true => _ = released.lock().recv(),
+            false => arm(is_blocked, released),
+        });
+    }
+    let (_log, (release, released)) = (Log::capture(), mpsc::channel());
+    let (is_blocked, released) = (is_blocked.clone(), Arc::new(Mutex::new(released)));
+    let mut builder = Builder::new_multi_thread();
+    builder.on_thread_start(move || arm(is_blocked.clone(), released.clone()));
+    (builder.worker_threads(2).enable_all().build().unwrap(), release)
+}
 
-        let (done, is_done) = mpsc::channel();
+/// With a wide margin, on the real clock.
+fn wait_for_runs(db: &Dependency, runs: usize) {
+    let has_run = (0..2000).any(|_| {
+        std::thread::sleep(ms(10));
+        db.runs() >= runs
+    });
+    assert!(has_run, "only {} runs", db.runs());
+}
+
+#[test]
+fn a_line_at_the_end_of_a_run_holds_up_no_probe_and_no_later_run() {
+    for every in [None, Some(ms(10))] {
+        let (is_blocked, db) = (Alarm::new(), Dependency::down());
+        let (app, _release) = app_with_a_log_that_blocks(&is_blocked);
+        is_blocked.raise();
+        let check = every.into_iter().fold(db.db().ttl(ms(0)).timeout(NEVER), Check::every);
+        let health = Health::builder().check(check).deadline(NEVER).runtime(app.handle().clone());
+        let health = health.build().unwrap();
         app.spawn(async move {
-            while runs.load(SeqCst) < 5 {
-                assert_eq!(health.status(Live).await, Degraded);
+            while health.status(Ready).await == Failing {
                 sleep(ms(1)).await;
             }
-            done.send(()).unwrap();
         });
-        let result = is_done.recv_timeout(secs(20));
-        drop(release);
-        assert_eq!(result, Ok(()), "every: {every:?}");
+        wait_for_runs(&db, 5);
     }
+}
+
+#[test]
+fn a_line_at_the_start_of_a_background_run_does_not_hold_it_up() {
+    let (is_blocked, db) = (Alarm::new(), Dependency::up());
+    let (app, _release) = app_with_a_log_that_blocks(&is_blocked);
+    let source = db.clone();
+    let source = move || async move {
+        match source.runs() {
+            // The tolerance then ends during the rest, which is noticed as the next run begins.
+            1 => source.fail(),
+            2 => source.pass(),
+            _ => {}
+        }
+        source.check().await
+    };
+    let check = Check::readiness("db", source).every(ms(500)).tolerate(ms(200));
+    let _health = Health::builder().check(check).runtime(app.handle().clone()).build().unwrap();
+    wait_for_runs(&db, 2);
+    std::thread::sleep(ms(100));
+    is_blocked.raise();
+    wait_for_runs(&db, 4);
+}
+
+#[test]
+fn a_probe_that_logs_does_not_hold_up_the_run_that_it_has_started() {
+    let (is_blocked, db) = (Alarm::new(), Dependency::up());
+    let (app, _release) = app_with_a_log_that_blocks(&is_blocked);
+    let health = Health::builder().check(db.db()).runtime(app.handle().clone());
+    let health = health.check(Check::readiness("loop", Heartbeat::new(ms(100)))).build().unwrap();
+    std::thread::sleep(ms(200));
+    is_blocked.raise();
+    app.spawn(async move { health.report(Ready).await });
+    wait_for_runs(&db, 1);
+}
+
+#[test]
+fn a_change_is_logged_though_other_lines_have_filled_the_queue() {
+    let (_log, alarm) = (Log::capture(), Alarm::new());
+    let _health = health([Check::readiness("full", alarm.clone())]);
+    let ((release, released), (sender, lines)) = (mpsc::channel::<()>(), mpsc::channel());
+    let offloading = move || {
+        adapter::offload_logging();
+        adapter::log(move || {
+            // This is the thread that writes. Its third line is the second about the change.
+            let last = move || _ = sender.send(Log.lines());
+            Log.before_the_next_line(|| {
+                Log.before_the_next_line(|| Log.before_the_next_line(last))
+            });
+            _ = released.recv();
+        });
+        (0..2000).for_each(|_| adapter::log(|| ()));
+        alarm.raise();
+    };
+    std::thread::spawn(offloading).join().unwrap();
+    drop(release);
+    assert_eq!(
+        lines.recv_timeout(secs(20)).unwrap(),
+        [
+            "WARN healthz: the log was blocked, and lines were dropped lines=977",
+            "WARN healthz: check failing check=full reason=full",
+        ]
+    );
 }
 
 #[tokio::test(start_paused = true)]

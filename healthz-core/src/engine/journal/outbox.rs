@@ -11,7 +11,7 @@ use std::sync::Arc;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::line::Line;
-use crate::log::{tell_of_dropped, try_log};
+use crate::log::{log_without_limit, tell_of_dropped};
 
 /// Enough for thousands of checks that fail at once.
 const MOST_WAITING: usize = 16_384;
@@ -42,7 +42,7 @@ impl Outbox {
     pub(in crate::engine) fn flush(self) {
         let had_writer = mem::replace(&mut self.0.lock().has_writer, true);
         let outbox = self.clone();
-        if !had_writer && !try_log(move || outbox.write()) {
+        if !had_writer && !log_without_limit(move || outbox.write()) {
             self.0.lock().has_writer = false;
         }
     }

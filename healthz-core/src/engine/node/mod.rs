@@ -93,6 +93,11 @@ impl Node {
         self.change(|state, now| state.prolong(&self.policy, extra, now));
     }
 
+    /// A probe has been answered without waiting for its next run, so the log must tell the same.
+    pub(super) fn see_outage(&self) {
+        self.change(|state, now| state.see_outage(&self.policy, now));
+    }
+
     /// The worst that `verdict` can do to `probe`. `is_single` is for a probe of this check alone.
     pub(super) fn worst_status(&self, verdict: &Verdict, probe: Probe, is_single: bool) -> Status {
         let is_spared = match probe {

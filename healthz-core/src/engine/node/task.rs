@@ -9,6 +9,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use super::run::Attempted;
+use super::update::Locked;
 use super::{News, Node};
 use crate::check::shortest_wait;
 use crate::clock::Moment;
@@ -85,36 +86,37 @@ impl RunTask {
         if phase != Phase::Removed && self.source.is_some() {
             *locked.source() = self.source.take();
         }
-        // The log may block this task, and the next run must not have to wait for that.
-        self.has_left = !stays || phase.is_final() || news.has_lines();
-        let _waker = self.has_left.then(|| locked.task().take());
-        drop(locked);
-        if stays && news.has_lines() {
-            self.hand_over(phase, news);
-        } else {
-            self.node.publish(news);
-        }
+        self.has_left = !stays || phase.is_final();
+        Self::publish(&self.node, &mut self.has_left, locked, news);
         phase
     }
 
-    /// Publishes `news`, and leaves nothing that would have to wait for its lines.
-    #[cold]
-    fn hand_over(&self, phase: Phase, news: News) {
-        hold_back_logging(|| {
-            self.node.publish(news);
-            if phase == Phase::Resting {
-                Self::spawn(&self.node);
-            }
-            // tokio keeps the task that was woken last for this thread alone. Let that be this one.
-            self.node.context.runtime.spawn(async {});
-        });
-    }
-
     /// Waits for the next background run, and begins it.
-    async fn rest(&self) {
+    async fn rest(&mut self) {
         let wakes_at = Moment::now() + jittered(self.node.policy.pass.fresh);
         wakes_at.limit(self.node.finished()).await;
-        self.node.change(|state, started| state.enter(Phase::Running { started }));
+        let mut locked = self.node.lock();
+        let news =
+            locked.update(Moment::now(), |state, started| state.enter(Phase::Running { started }));
+        Self::publish(&self.node, &mut self.has_left, locked, news);
+    }
+
+    /// The log may block this task, and no run must have to wait for that. So if `news` has lines,
+    /// the task leaves, and a check that needs one at once gets another.
+    #[inline]
+    fn publish(node: &Arc<Node>, has_left: &mut bool, mut locked: Locked<'_>, news: News) {
+        let is_busy = matches!(locked.state().phase(), Phase::Resting | Phase::Running { .. });
+        *has_left |= news.has_lines();
+        let _waker = has_left.then(|| locked.task().take());
+        drop(locked);
+        if *has_left && is_busy {
+            hold_back_logging(|| {
+                node.publish(news);
+                Self::spawn(node);
+            });
+        } else {
+            node.publish(news);
+        }
     }
 }
 

@@ -148,8 +148,12 @@ impl Locked<'_> {
 
     #[inline]
     pub(super) fn keep_measurements(&mut self, so_far: Vec<Measurement>) {
-        if let Phase::Running { .. } = self.state().phase() {
-            self.inner.measuring = (!so_far.is_empty()).then(|| Arc::new(so_far));
+        let (inner, so_far) = (&mut *self.inner, (!so_far.is_empty()).then(|| Arc::new(so_far)));
+        let last_started = inner.state.last_run().map(|run| run.started);
+        match inner.state.phase() {
+            Phase::Running { .. } => inner.measuring = so_far,
+            Phase::Overdue { started } if last_started == Some(started) => inner.measured = so_far,
+            _ => {}
         }
     }
 

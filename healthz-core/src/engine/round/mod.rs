@@ -79,6 +79,7 @@ impl Engine {
                 Next::Wait => {}
                 Next::LookAgain if looks < MOST_FOLLOW_UPS => looks += 1,
                 _ => {
+                    snapshot.unsettled.iter().for_each(|unsettled| unsettled.node.see_outage());
                     if Arc::strong_count(&round) > 1 {
                         round.progress.lock().answer = Some(snapshot.clone());
                     }
