@@ -57,6 +57,8 @@ async fn all_fail(size: usize) -> f64 {
     let health =
         Health::builder().check(Check::readiness("all", backends.clone())).build().unwrap();
     backends.first_verdicts().await;
+    // Behind every backend's task, so that each has begun its wait.
+    tokio::spawn(async {}).await.unwrap();
     is_down.store(true, Relaxed);
     // Blocks the runtime, so that every run is due when it goes on.
     std::thread::sleep(interval);
