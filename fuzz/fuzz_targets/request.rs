@@ -39,8 +39,11 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
 
     assert!([200, 400, 404, 414, 500, 503].contains(&status));
     if !request.authorization.windows(3).any(|window| window == b"t0k") {
-        assert!(!body.contains('\u{1F511}'));
-        assert!(!is_private || !(body.contains("a/db") || body.contains("DOWN")));
+        // The page for an unknown name repeats the path, in which that name may be encoded.
+        let may_repeat = |text| status == 404 && (path.contains(text) || path.contains('%'));
+        let tells = |text| body.contains(text) && !may_repeat(text);
+        assert!(!tells("\u{1F511}") || query.contains('\u{1F511}'));
+        assert!(!is_private || !(tells("a/db") || tells("DOWN")));
     }
     if path.trim_end_matches('/').ends_with("/readyz")
         && !query.contains(['g', '%'])
