@@ -96,7 +96,8 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     for path in ["postgres/stop", "postgres/start", "maintenance/on", "maintenance/off"] {
         println!("  curl -X POST {address}/{path}");
     }
-    println!("  curl -X POST {address}/deadlock/on; curl --max-time 6 {address}/orders");
+    println!("  curl {address}/orders; curl -X POST {address}/deadlock/on");
+    println!("  for n in 1 2 3 4 5; do curl --max-time 2 {address}/orders; done");
     println!("  curl -X POST {address}/deadlock/off; curl {address}/orders");
     Ok(axum::serve(listener, HealthLayer::new(endpoints).around(app).into_make_service()).await?)
 }

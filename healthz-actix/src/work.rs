@@ -1,30 +1,30 @@
 //! Makes a job of each request.
 
+use std::any::Any;
 use std::fmt;
 use std::future::{Ready, ready};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
+use actix_web::body::{BodySize, BoxBody, MessageBody};
 use actix_web::dev::{Payload, ResponseHead, Service, ServiceRequest, ServiceResponse, Transform};
-use actix_web::http::StatusCode;
+use actix_web::http::header::CONTENT_TYPE;
+use actix_web::web::Bytes;
 use actix_web::{Error, HttpMessage};
 use futures_util::{StreamExt, stream};
-use healthz_core::adapter::RequestJob;
+use healthz_core::adapter::{Download, RequestJob, RouteName};
 use healthz_core::{Failure, Work};
 use pin_project_lite::pin_project;
 
 type IsFailure = Arc<dyn Fn(Result<&ResponseHead, &Error>) -> bool + Send + Sync>;
 
-/// Makes each request a job of a [`Work`]. Make the `Work` outside the `App` factory, so that all
-/// workers share it.
+/// Tells a [`Work`] of each request. Make the `Work` outside the `App` factory, so that all workers
+/// share it. [`Work::stuck_after`] has the rules.
 ///
-/// - A request ends with the head of its response, so a stream or a WebSocket is never stuck.
-/// - A panic is a failure, and so is a response or an error whose status is 5xx.
-/// - Time spent waiting for the client's body does not count, and nor do probes of our health routes.
-///
-/// A request that gets a 408 has not ended, since that is how a timeout says that it gave the handler
-/// up. Put any other timeout outside, with a later `App::wrap`: its answers are jobs that end.
+/// - A request is named by the pattern of its resource. All others share one name.
+/// - It ends with the head of its response, so a stream or a WebSocket is never stuck.
+/// - Time spent waiting for the client's body does not count.
 #[derive(Clone)]
 #[must_use = "a middleware does nothing until it is given to `App::wrap`"]
 pub struct WorkMiddleware {
@@ -39,7 +39,8 @@ impl WorkMiddleware {
     }
 
     /// Decides which requests have failed, from the head of the response or from the error of an
-    /// inner middleware. The error of a handler has become a response by then.
+    /// inner middleware. The error of a handler has become a response by then. By default a 5xx is
+    /// a failure, and a 408 always is.
     ///
     /// ```
     /// # mod healthz { pub use healthz_core::*; pub use healthz_actix as actix; }
@@ -65,7 +66,7 @@ impl fmt::Debug for WorkMiddleware {
     }
 }
 
-impl<S, B> Transform<S, ServiceRequest> for WorkMiddleware
+impl<S, B: 'static> Transform<S, ServiceRequest> for WorkMiddleware
 where
     S: Service<ServiceRequest, Response = ServiceResponse<B>, Error = Error>,
 {
@@ -87,7 +88,7 @@ pub struct WorkService<S> {
     middleware: WorkMiddleware,
 }
 
-impl<S, B> Service<ServiceRequest> for WorkService<S>
+impl<S, B: 'static> Service<ServiceRequest> for WorkService<S>
 where
     S: Service<ServiceRequest, Response = ServiceResponse<B>, Error = Error>,
 {
@@ -98,10 +99,12 @@ where
     actix_web::dev::forward_ready!(app);
 
     fn call(&self, mut request: ServiceRequest) -> Self::Future {
-        let mut job = RequestJob::begin(&self.middleware.work);
+        let pattern = request.match_pattern();
+        let route = RouteName::new(request.method().as_str(), request.path(), pattern.as_deref());
+        let mut job = RequestJob::begin(&self.middleware.work, route, false);
         let payload = watched(request.take_payload(), &job);
         request.set_payload(payload);
-        let response = job.step(|| self.app.call(request));
+        let response = job.call(|| self.app.call(request));
         WorkFuture { response, job, is_failure: self.middleware.is_failure.clone() }
     }
 }
@@ -125,7 +128,7 @@ pin_project! {
     }
 }
 
-impl<F, B> Future for WorkFuture<F>
+impl<F, B: 'static> Future for WorkFuture<F>
 where
     F: Future<Output = Result<ServiceResponse<B>, Error>>,
 {
@@ -133,24 +136,59 @@ where
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
         let this = self.project();
-        let result = std::task::ready!(this.job.step(|| this.response.poll(cx)));
+        let result = std::task::ready!(this.job.poll(|| this.response.poll(cx)));
         let (status, error) = match &result {
             Ok(response) => (response.status(), response.response().error()),
             Err(error) => (error.as_response_error().status_code(), Some(error)),
         };
-        if status == StatusCode::REQUEST_TIMEOUT {
-            return Poll::Ready(result);
-        }
-        let has_failed = match this.is_failure {
-            Some(is_failure) => is_failure(result.as_ref().map(|it| it.response().head())),
-            None => status.is_server_error(),
-        };
-        let failure = || Failure::new(format!("HTTP {status}"));
-        this.job.end(match error {
-            _ if !has_failed => Ok(()),
-            Some(error) => Err(failure().detail(error)),
-            None => Err(failure()),
+        let head = result.as_ref().map(|response| response.response().head());
+        let is_failure = this.is_failure.as_ref().map(|rule| rule(head));
+        let download = result.as_ref().ok().and_then(|response| download(response, this.job));
+        this.job.answer(status.as_u16(), is_failure, || {
+            let failure = Failure::new(format!("HTTP {status}"));
+            error.into_iter().fold(failure, Failure::detail)
         });
-        Poll::Ready(result)
+        Poll::Ready(match download {
+            Some(download) => result.map(|it| it.map_body(|_, body| holding(body, download))),
+            None => result,
+        })
+    }
+}
+
+/// The middleware must not change the type of a body, so it can watch only a `BoxBody`.
+fn download<B: 'static>(response: &ServiceResponse<B>, job: &RequestJob) -> Option<Download> {
+    let body = (response.response().body() as &dyn Any).downcast_ref::<BoxBody>()?;
+    // A file has a known size too. A small body is not worth an allocation.
+    let is_long = matches!(body.size(), BodySize::Stream | BodySize::Sized(65_536..));
+    let is_streamed = is_long && !response.status().is_informational();
+    let content_type = || response.headers().get(CONTENT_TYPE).map(|value| value.as_bytes());
+    is_streamed.then(|| job.download(content_type()))?
+}
+
+fn holding<B: 'static>(mut body: B, _download: Download) -> B {
+    if let Some(boxed) = (&mut body as &mut dyn Any).downcast_mut::<BoxBody>() {
+        let body = std::mem::replace(boxed, BoxBody::new(()));
+        *boxed = BoxBody::new(Streamed { body, _download });
+    }
+    body
+}
+
+struct Streamed {
+    body: BoxBody,
+    _download: Download,
+}
+
+impl MessageBody for Streamed {
+    type Error = Box<dyn std::error::Error>;
+
+    fn size(&self) -> BodySize {
+        self.body.size()
+    }
+
+    fn poll_next(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Bytes, Self::Error>>> {
+        Pin::new(&mut self.body).poll_next(cx)
     }
 }

@@ -54,4 +54,4 @@
 pub use crate::http::{Answer, Request, Responder, Route};
 pub use crate::log::{log, offload_logging};
 pub use crate::own_runtime::spawn_with_runtime;
-pub use crate::source::handle::{RequestJob, Upload};
+pub use crate::work::{Download, ReadyWait, RequestJob, RouteName, Upload};

@@ -1,6 +1,6 @@
 //! Time that cannot overflow, read from tokio's clock so that tests can pause it.
 
-use std::ops::Add;
+use std::ops::{Add, Sub};
 use std::pin::pin;
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, SystemTime};
@@ -15,6 +15,13 @@ static EPOCH: LazyLock<Instant> = LazyLock::new(|| std::time::Instant::now().int
 /// A century or more means never, which keeps every sum far from an `Instant`'s limit.
 pub(crate) fn is_never(duration: Duration) -> bool {
     duration.as_secs() >= 3_155_760_000
+}
+
+/// Whether this thread is on tokio's paused clock, as in a test. Only a running clock lies between
+/// two readings of the real one.
+pub(crate) fn is_paused() -> bool {
+    let (before, now) = (std::time::Instant::now(), Instant::now().into_std());
+    !(before..=std::time::Instant::now()).contains(&now)
 }
 
 /// A point in time, as nanoseconds from the first use of the clock: the engine adds and compares
@@ -145,5 +152,13 @@ impl Add<Duration> for Moment {
         // A century is a third of what fits.
         let nanos = duration.as_secs() * 1_000_000_000 + u64::from(duration.subsec_nanos());
         Self(self.0.saturating_add_unsigned(nanos))
+    }
+}
+
+impl Sub<Duration> for Moment {
+    type Output = Self;
+
+    fn sub(self, duration: Duration) -> Self {
+        Self(self.0.saturating_sub((Self(0) + duration).0))
     }
 }

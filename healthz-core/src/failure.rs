@@ -38,6 +38,17 @@ struct Inner {
     kind: Kind,
     reason: Cow<'static, str>,
     detail: Option<String>,
+    excuse: Option<Excuse>,
+}
+
+/// Why a failure does not count yet. Each names a check, or a group, that the failing one depends on.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Excuse {
+    InTrouble(Arc<str>),
+    /// It has only just come back, and the failing check has not had its time to recover.
+    JustBack(Arc<str>),
+    /// It has not been seen to pass since the failure would have counted.
+    NotSeen(Arc<str>),
 }
 
 /// What the engine must know about a failure, whatever its reason says.
@@ -52,6 +63,8 @@ pub(crate) enum Kind {
     Alarm,
     /// A task, a runtime or their progress has stopped, which is expected during a drain.
     Stopped,
+    /// The fault of this process, so it excuses no other check.
+    SelfInflicted,
 }
 
 impl Failure {
@@ -62,7 +75,7 @@ impl Failure {
             reason if reason.len() > REASON_LIMIT => cut(reason, REASON_LIMIT).into(),
             reason => reason,
         };
-        Self(Arc::new(Inner { kind: Kind::Failed, reason, detail: None }))
+        Self(Arc::new(Inner { kind: Kind::Failed, reason, detail: None, excuse: None }))
     }
 
     /// A result that only degrades its check: probes still pass, and give this reason.
@@ -104,6 +117,14 @@ impl Failure {
         self.detail(Joined(texts.iter(), ": "))
     }
 
+    /// Says that this process is at fault and not its dependency, as when the app has leaked all
+    /// connections of a pool. Such a failure [excuses](crate::Check::excused_by) no other check, and
+    /// the one-call set-up restarts a process that keeps having it.
+    #[must_use]
+    pub fn self_inflicted(self) -> Self {
+        self.of_kind(Kind::SelfInflicted)
+    }
+
     /// The public reason.
     pub fn reason(&self) -> &str {
         &self.0.reason
@@ -124,6 +145,15 @@ impl Failure {
         self.kind() == Kind::Pending
     }
 
+    /// Whether this is [the fault of this process](Self::self_inflicted).
+    pub fn is_self_inflicted(&self) -> bool {
+        self.kind() == Kind::SelfInflicted
+    }
+
+    pub(crate) fn excuse(&self) -> Option<&Excuse> {
+        self.0.excuse.as_ref()
+    }
+
     pub(crate) fn kind(&self) -> Kind {
         self.0.kind
     }
@@ -133,9 +163,15 @@ impl Failure {
         self
     }
 
-    pub(crate) fn with_reason(&self, reason: String) -> Self {
-        let reason = cut(reason, REASON_LIMIT).into();
-        Self(Arc::new(Inner { reason, ..Inner::clone(&self.0) }))
+    /// This failure, with a reason that says why it does not count.
+    pub(crate) fn excused(&self, excuse: Excuse) -> Self {
+        let reason = match &excuse {
+            Excuse::InTrouble(name) => format!("{self} (excused by {name})"),
+            Excuse::JustBack(name) => format!("{self} (excused for now: {name} is back)"),
+            Excuse::NotSeen(name) => format!("{self} (excused until {name} has answered)"),
+        };
+        let (reason, excuse) = (cut(reason, REASON_LIMIT).into(), Some(excuse));
+        Self(Arc::new(Inner { reason, excuse, ..Inner::clone(&self.0) }))
     }
 
     /// The reason and the detail, to be the detail of another failure.

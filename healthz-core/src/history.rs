@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use crate::clock::Moment;
-use crate::failure::Failure;
+use crate::failure::{Excuse, Failure};
 use crate::probe::Status;
 use crate::state::Verdict;
 
@@ -25,6 +25,10 @@ impl History {
         if last
             .is_some_and(|last| last.status == verdict.status && last.reason() == verdict.reason())
         {
+            return None;
+        }
+        // This excuse ends with the dependency's next run, so it is no step of its own.
+        if let Some(Excuse::NotSeen(_)) = verdict.failure.as_ref().and_then(Failure::excuse) {
             return None;
         }
         let dated = |at: Moment| {

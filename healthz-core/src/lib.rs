@@ -25,6 +25,7 @@ mod text;
 mod thread;
 
 mod clock;
+mod pause;
 
 mod log;
 
@@ -39,6 +40,7 @@ mod probe;
 pub mod reason;
 
 mod source;
+mod work;
 
 mod check;
 
@@ -73,6 +75,6 @@ pub use measure::{Measurement, Unit, measure};
 pub use probe::{Class, Probe, Status};
 pub use report::{CheckReport, Report, RunReport};
 pub use source::{
-    Alarm, DetachedThread, Flag, Heartbeat, Job, Source, StuckWork, TaskWatchdog, Watchdog, Work,
-    WorkErrors, blocking, gate,
+    Alarm, DetachedThread, Flag, Heartbeat, Source, TaskWatchdog, Watchdog, blocking, gate,
 };
+pub use work::{Job, OpenWork, StuckWork, Work, WorkErrors};

@@ -1,5 +1,7 @@
 //! The reasons that the engine and its own sources give.
 
+/// Every connection is in use. As a check's result, it is a warning.
+pub const BUSY: &str = "BUSY";
 /// A drain has begun.
 pub const DRAINING: &str = "DRAINING";
 /// A watched task was dropped.
@@ -8,6 +10,8 @@ pub const DROPPED: &str = "DROPPED";
 pub const ERROR: &str = "ERROR";
 /// Too many of the last jobs have failed.
 pub const ERRORS: &str = "ERRORS";
+/// Connections, descriptors or memory have run out.
+pub const EXHAUSTED: &str = "EXHAUSTED";
 /// The condition of a gate fails.
 pub const GATED: &str = "GATED";
 /// A runtime wakes its tasks late. It is a warning.
@@ -26,7 +30,7 @@ pub const STALE: &str = "STALE";
 pub const STALLED: &str = "STALLED";
 /// A watched runtime has shut down.
 pub const STOPPED: &str = "STOPPED";
-/// Jobs are in flight and do not end.
+/// Requests or jobs wait, and do not end.
 pub const STUCK: &str = "STUCK";
 /// No answer came in time.
 pub const TIMEOUT: &str = "TIMEOUT";

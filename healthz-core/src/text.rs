@@ -28,7 +28,7 @@ pub(crate) fn cut(text: impl Display, limit: usize) -> String {
 }
 
 /// The whole characters among the first `limit` bytes.
-fn within(text: &str, limit: usize) -> &str {
+pub(crate) fn within(text: &str, limit: usize) -> &str {
     (0..=limit.min(text.len())).rev().find_map(|end| text.get(..end)).unwrap_or_default()
 }
 

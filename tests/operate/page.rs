@@ -97,17 +97,21 @@ async fn a_person_follows_an_outage_to_its_history_and_pauses_there() {
 #[ignore = "needs Chromium"]
 async fn a_person_deadlocks_the_handlers_and_sees_it() {
     let mut scene = Scene::start();
-    scene.cause("deadlock/on", "requests", (200, "")).await;
     let address = scene.address;
-    let order = tokio::spawn(async move { client::get(address, "/orders").await.status });
+    let order = move |_| tokio::spawn(async move { client::get(address, "/orders").await.status });
+    order(0).await.unwrap();
+    scene.cause("deadlock/on", "requests", (200, "")).await;
+    let orders: Vec<_> = (0..5).map(order).collect();
     scene.cause("deadlock/on", "requests", (503, "STUCK")).await;
     scene.look("deadlock", |browser, url| {
         browser.open(url);
-        assert!(browser.wait_for("takes no traffic").contains("no job has ended in 5s"));
+        assert!(browser.wait_for("a restart is due").contains("GET /orders has waited"));
     });
 
     scene.cause("deadlock/off", "requests", (200, "")).await;
-    assert_eq!(order.await.unwrap(), 200);
+    for order in orders {
+        assert_eq!(order.await.unwrap(), 200);
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -60,19 +60,24 @@ async fn statuses_count_and_neither_a_silent_client_nor_a_probe_does() {
     tokio::spawn(server.serve_with_incoming(TcpIncoming::from(listener)));
     let channel = Channel::from_shared(url).unwrap().connect().await.unwrap();
     let call = |method: &str, body| {
-        channel.clone().oneshot(Request::post(format!("/shop.Orders/{method}")).body(body).unwrap())
+        let request = Request::post(format!("/shop.Orders/{method}"));
+        let request = request.header("content-type", "application/grpc").body(body).unwrap();
+        channel.clone().oneshot(request)
     };
 
     call("Place", Body::empty()).await.unwrap();
-    assert_eq!(errors.check().await.unwrap_err().private_detail(), Some("gRPC status 13: broken"));
+    assert_eq!(
+        errors.check().await.unwrap_err().private_detail(),
+        Some("/shop.Orders/Place has failed 1 of 1 times, last with gRPC status 13: broken")
+    );
 
     let silence = StreamBody::new(stream::pending::<Result<Frame<Bytes>, Infallible>>());
     tokio::spawn(call("Place", Body::new(silence)));
-    sleep(secs(1)).await;
+    sleep(secs(2)).await;
     assert_eq!(reason(&stuck).await, "");
 
     tokio::spawn(call("Hang", Body::empty()));
-    eventually("STUCK", async || {
+    eventually("~STUCK", async || {
         HealthClient::new(channel.clone()).check(HealthCheckRequest::default()).await.unwrap();
         reason(&stuck).await
     })

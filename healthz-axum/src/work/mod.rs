@@ -1,54 +1,47 @@
 //! Makes a job of each request.
 
-mod classify;
-mod upload;
+mod body;
 
 use std::fmt::{self, Display};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use healthz_core::Work;
-use healthz_core::adapter::RequestJob;
+use healthz_core::adapter::{ReadyWait, RequestJob, RouteName};
+use healthz_core::{Failure, Work, reason};
+use http::header::CONTENT_TYPE;
 use http::response::Parts;
-use http::{Request, Response, StatusCode};
+use http::{HeaderMap, Method, Request, Response};
 use pin_project_lite::pin_project;
 use tower::{Layer, Service};
 
-use self::classify::Classifier;
+type IsFailure = dyn Fn(Result<&Parts, &dyn Display>) -> bool + Send + Sync;
 
-/// Probes that end would hide a deadlock. Those of HTTP are noticed by the job itself.
-const GRPC_HEALTH: &str = "/grpc.health.v1.Health/";
-
-/// Makes each request a job of a [`Work`]. It fits `Router::layer`, tonic's `Server::layer`, and a
-/// tower client, where it judges a dependency by real calls.
+/// Tells a [`Work`] of each request. It fits `Router::layer`, tonic's `Server::layer`, and a tower
+/// client, where it judges a dependency by real calls. [`Work::stuck_after`] has the rules.
 ///
-/// - A request ends with the head of its response, so a stream or a WebSocket is never stuck.
-/// - An error, a panic, a 5xx and a [server-side gRPC status](Self::failure_if) are failures.
-/// - Time in which the service is not ready counts, until it is polled again or dropped. Probes of
-///   our health routes do not.
+/// - A request is named by axum's pattern, or by its gRPC method. All others share one name.
+/// - It ends with the head of its response, so a stream or a WebSocket is never stuck.
 /// - Time spent waiting for the client's body does not count, if that is axum's `Body` or, with the
-///   feature `grpc`, tonic's. With any other type of body it does.
-///
-/// A request that gets a 408 has not ended, since that is how a timeout says that it gave the handler
-/// up. Put any other timeout, and load shedding, outside the layer: their answers are jobs that end.
-#[derive(Clone, Debug)]
+///   feature `grpc`, tonic's. A request with any other body causes no restart.
+#[derive(Clone)]
 #[must_use = "a layer does nothing until it wraps a service"]
 pub struct WorkLayer {
     work: Work,
-    classifier: Classifier,
+    is_failure: Option<Arc<IsFailure>>,
 }
 
 impl WorkLayer {
     /// A layer that reports to `work`.
     pub fn new(work: Work) -> Self {
-        Self { work, classifier: Classifier::default() }
+        Self { work, is_failure: None }
     }
 
     /// Decides which requests have failed, from the head of the response or from the error.
     ///
     /// By default those are all errors, the statuses 500 to 599, and a head with the gRPC status
-    /// `UNKNOWN`, `DEADLINE_EXCEEDED`, `INTERNAL`, `UNAVAILABLE` or `DATA_LOSS`.
+    /// `UNKNOWN`, `DEADLINE_EXCEEDED`, `INTERNAL`, `UNAVAILABLE` or `DATA_LOSS`. A 408 and the gRPC
+    /// status `CANCELLED` always are. An error that the closure lets pass leaves no trace.
     ///
     /// ```
     /// # mod healthz { pub use healthz_core::*; pub use healthz_axum::tower; }
@@ -64,7 +57,13 @@ impl WorkLayer {
         self,
         is_failure: impl Fn(Result<&Parts, &dyn Display>) -> bool + Send + Sync + 'static,
     ) -> Self {
-        Self { classifier: Classifier(Some(Arc::new(is_failure))), ..self }
+        Self { is_failure: Some(Arc::new(is_failure)), ..self }
+    }
+}
+
+impl fmt::Debug for WorkLayer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("WorkLayer").finish_non_exhaustive()
     }
 }
 
@@ -81,8 +80,7 @@ impl<S> Layer<S> for WorkLayer {
 pub struct WorkService<S> {
     inner: S,
     layer: WorkLayer,
-    /// Stands for a request that waits until `inner` is ready, as it may for ever for a leaked permit.
-    waiting: Option<RequestJob>,
+    waiting: Option<ReadyWait>,
 }
 
 impl<S: Clone> Clone for WorkService<S> {
@@ -95,6 +93,7 @@ impl<S, ReqBody, ResBody> Service<Request<ReqBody>> for WorkService<S>
 where
     S: Service<Request<ReqBody>, Response = Response<ResBody>, Error: Display>,
     ReqBody: 'static,
+    ResBody: 'static,
 {
     type Response = S::Response;
     type Error = S::Error;
@@ -102,27 +101,48 @@ where
 
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
         let polled = self.inner.poll_ready(cx);
-        let begin = || RequestJob::begin(&self.layer.work);
-        match &polled {
-            Poll::Pending => drop(self.waiting.get_or_insert_with(begin)),
-            Poll::Ready(Ok(())) => self.waiting.take().iter_mut().for_each(RequestJob::cancel),
-            Poll::Ready(Err(error)) => {
-                self.waiting.take().unwrap_or_else(begin).end(self.layer.classifier.error(error));
-            }
+        if polled.is_pending() {
+            self.waiting.get_or_insert_with(|| ReadyWait::begin(&self.layer.work));
+        } else if let Some(waiting) = self.waiting.take() {
+            waiting.end();
+        }
+        if let Poll::Ready(Err(error)) = &polled {
+            let mut job = RequestJob::begin(&self.layer.work, RouteName::new("", "", None), false);
+            answer_with_error(&mut job, self.layer.is_failure.as_deref(), error);
         }
         polled
     }
 
     #[inline]
     fn call(&mut self, mut request: Request<ReqBody>) -> Self::Future {
-        let mut job = RequestJob::begin(&self.layer.work);
-        if request.uri().path().starts_with(GRPC_HEALTH) {
-            job.cancel();
-        }
-        upload::watch(request.body_mut(), &job);
-        let response = job.step(|| self.inner.call(request));
-        WorkFuture { response, job, classifier: self.layer.classifier.clone() }
+        let (pattern, path) = (pattern(&request), request.uri().path());
+        // tonic routes a whole service by one wildcard. Any other pattern is a route of plain HTTP.
+        let is_grpc = request.method() == Method::POST
+            && pattern.is_none_or(|pattern| pattern.ends_with("{*rest}"))
+            && is_grpc(request.headers());
+        let route = match is_grpc {
+            true => RouteName::grpc(path),
+            false => RouteName::new(request.method().as_str(), path, pattern),
+        };
+        let mut job = RequestJob::begin(&self.layer.work, route, body::is_unseen(&request));
+        body::watch_upload(request.body_mut(), &job);
+        let response = job.call(|| self.inner.call(request));
+        WorkFuture { response, job, is_grpc, is_failure: self.layer.is_failure.clone() }
     }
+}
+
+#[cfg(feature = "axum")]
+fn pattern<B>(request: &Request<B>) -> Option<&str> {
+    request.extensions().get::<axum::extract::MatchedPath>().map(|pattern| pattern.as_str())
+}
+
+#[cfg(not(feature = "axum"))]
+fn pattern<B>(_: &Request<B>) -> Option<&str> {
+    None
+}
+
+fn is_grpc(headers: &HeaderMap) -> bool {
+    headers.get(CONTENT_TYPE).is_some_and(|value| value.as_bytes().starts_with(b"application/grpc"))
 }
 
 pin_project! {
@@ -132,34 +152,64 @@ pin_project! {
         #[pin]
         response: F,
         job: RequestJob,
-        classifier: Classifier,
+        is_grpc: bool,
+        is_failure: Option<Arc<IsFailure>>,
     }
 }
 
-impl<F, Body, Error> Future for WorkFuture<F>
+impl<F, Body: 'static, Error: Display> Future for WorkFuture<F>
 where
     F: Future<Output = Result<Response<Body>, Error>>,
-    Error: Display,
 {
     type Output = F::Output;
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
         let this = self.project();
-        Poll::Ready(match ready!(this.job.step(|| this.response.poll(cx))) {
-            Ok(response) => {
-                let (head, body) = response.into_parts();
-                if head.status != StatusCode::REQUEST_TIMEOUT {
-                    this.job.end(this.classifier.response(&head));
-                }
-                Ok(Response::from_parts(head, body))
-            }
-            Err(error) => {
-                this.job.end(this.classifier.error(&error));
-                Err(error)
-            }
-        })
+        let is_failure = this.is_failure.as_deref();
+        let response = ready!(this.job.poll(|| this.response.poll(cx)));
+        let response =
+            response.inspect_err(|error| answer_with_error(this.job, is_failure, error))?;
+        let (head, mut body) = response.into_parts();
+        body::watch_download(&mut body, &head.headers, this.job);
+        let status = status(&head, *this.is_grpc);
+        this.job.answer(status, is_failure.map(|rule| rule(Ok(&head))), || describe(&head));
+        Poll::Ready(Ok(Response::from_parts(head, body)))
     }
+}
+
+fn answer_with_error(job: &mut RequestJob, is_failure: Option<&IsFailure>, error: &dyn Display) {
+    let is_failure = is_failure.map(|rule| rule(Err(error)));
+    job.answer(500, is_failure, || Failure::new(reason::ERROR).detail(error));
+}
+
+/// The HTTP status that a response amounts to.
+fn status(head: &Parts, is_grpc_call: bool) -> u16 {
+    match grpc_status(&head.headers) {
+        // A client has sent gRPC's header to some other handler, and must not get a name by that.
+        None if is_grpc_call && !is_grpc(&head.headers) => head.status.as_u16().max(400),
+        None | Some("0") => head.status.as_u16(),
+        Some("1") => 408,
+        Some("2" | "4" | "13" | "14" | "15") => 500,
+        // That includes `UNIMPLEMENTED`, which any client can get, as it can a 404.
+        Some(_) => 400,
+    }
+}
+
+fn describe(head: &Parts) -> Failure {
+    let Some(code) = grpc_status(&head.headers) else {
+        return Failure::new(format!("HTTP {}", head.status));
+    };
+    let failure = Failure::new(format!("gRPC status {code}"));
+    match head.headers.get("grpc-message") {
+        Some(message) => failure.detail(String::from_utf8_lossy(message.as_bytes())),
+        None => failure,
+    }
+}
+
+/// A response has few headers, so looking through them costs less than hashing this name.
+fn grpc_status(headers: &HeaderMap) -> Option<&str> {
+    headers.iter().find(|(name, _)| name.as_str() == "grpc-status")?.1.to_str().ok()
 }
 
 impl<F> fmt::Debug for WorkFuture<F> {

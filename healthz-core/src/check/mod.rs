@@ -44,9 +44,16 @@ pub(crate) struct Label {
     pub(crate) class: Class,
     pub(crate) groups: Vec<Arc<str>>,
     pub(crate) excused_by: Vec<Arc<str>>,
+    pub(crate) is_excused_by_readiness: bool,
     pub(crate) description: Option<String>,
     pub(crate) is_enabled: bool,
     pub(crate) is_optional: bool,
+}
+
+impl Label {
+    pub(crate) fn has_excuses(&self) -> bool {
+        self.is_excused_by_readiness || !self.excused_by.is_empty()
+    }
 }
 
 /// Filled by the engine with a source that reads the running check.
@@ -86,6 +93,7 @@ impl Check {
                 class,
                 groups: Vec::new(),
                 excused_by: Vec::new(),
+                is_excused_by_readiness: false,
                 description: None,
                 is_enabled: true,
                 is_optional: false,
@@ -179,9 +187,18 @@ impl Check {
     /// failure counts only after a run of the dependency that began since then has passed, so it can
     /// be late by the dependency's TTL and one probe.
     ///
-    /// An unknown name, or a circle, is an error. A dependency that is removed excuses nothing.
+    /// A dependency that is removed or switched off while in trouble goes on excusing this check until
+    /// that passes. A [self-inflicted](Failure::self_inflicted) failure excuses nothing, and nor does
+    /// a run that a blocked runtime never gets to. An unknown name, or a circle, is an error.
     pub fn excused_by(mut self, name: impl Into<String>) -> Self {
         self.label.excused_by.push(name.into().into());
+        self
+    }
+
+    /// Like [`excused_by`](Self::excused_by) for every required readiness check, also one that is
+    /// added later. Each excuses it only while it fails, or warns as `BUSY`.
+    pub fn excused_by_readiness(mut self) -> Self {
+        self.label.is_excused_by_readiness = true;
         self
     }
 

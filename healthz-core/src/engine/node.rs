@@ -4,6 +4,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
@@ -26,6 +27,8 @@ pub(crate) struct Node {
     pub(crate) changed: Signal,
     /// Wakes its task, when a run has begun or the check has been removed.
     pub(super) wake_task: Notify,
+    /// A thread is polling its source, which tells a check that blocks from a runtime that does.
+    pub(super) is_in_source: AtomicBool,
     record: Mutex<Record>,
 }
 
@@ -44,6 +47,7 @@ impl Node {
             context,
             changed: Signal::default(),
             wake_task: Notify::new(),
+            is_in_source: AtomicBool::new(false),
             record,
         }
     }

@@ -18,7 +18,7 @@ use crate::probe::Status;
 use crate::report::{CheckReport, LastRun, RunReport};
 use crate::source::AnySource;
 use crate::source::handle::Reading;
-use crate::state::{Asker, Basis, Dependency, Phase, Standing, State, Verdict, Wait, wait};
+use crate::state::{Asker, Basis, Dependencies, Phase, Standing, State, Verdict, Wait, wait};
 
 type Measured = Option<Arc<Vec<Measurement>>>;
 
@@ -76,7 +76,7 @@ impl Record {
         source: AnySource,
     ) -> Self {
         let now = Moment::now();
-        let state = State::new(&label.excused_by, now);
+        let state = State::new(&label, now);
         Self {
             verdict: state.verdict(&policy, now),
             updated_at: now,
@@ -130,11 +130,13 @@ impl Record {
     }
 
     /// Gives it the standing of the checks that excuse it. Its next update takes that in.
-    pub(super) fn consult(&mut self, all: &[Dependency], now: Moment) {
-        if !self.label.excused_by.is_empty() {
-            let own = all.iter().filter(|it| self.label.excused_by.contains(&it.name));
-            self.state.consult(own.cloned().collect(), now);
-        }
+    pub(super) fn consult(
+        &mut self,
+        all: Dependencies,
+        is_running: &dyn Fn(&str) -> bool,
+        now: Moment,
+    ) {
+        self.state.consult(all, is_running, now);
     }
 
     /// An update in which nothing happens but that time passes.
@@ -163,8 +165,9 @@ impl Record {
         change(&mut self.state, now);
         self.report_run(&mut counted, &mut notifications);
 
-        self.state.time_recovery(&self.policy, now);
+        let excuses_change_at = self.state.catch_up_excuses(&self.policy, now);
         let earlier = mem::replace(&mut self.verdict, self.state.verdict(&self.policy, now));
+        self.verdict.changes_at = self.verdict.changes_at.min(excuses_change_at);
         self.show_views(Asker::Journal, now, &mut notifications);
 
         let ends_sooner = self.verdict.ends_before(&earlier);
@@ -221,6 +224,7 @@ impl Record {
             own_status: self.verdict.status,
             failure: self.verdict.failure.clone(),
             is_provisional: false,
+            causes_restart: self.verdict.fails_liveness(&self.label),
             recovery: self.state.recovery(&self.policy),
             fails_at: self.verdict.fails_at.if_after(now),
             last_run: last_run.map(|run| LastRun { age: now.since(run.ended), took: run.took() }),
@@ -254,6 +258,9 @@ impl Record {
 
     fn read_handle(&mut self, now: Moment) {
         let Some(AnySource::Handle(handle)) = &self.source else { return };
+        if let Some(back_at) = self.state.recovering_since() {
+            handle.excuse_until(back_at, now);
+        }
         let mut reading = handle.read(now);
         let measured = mem::take(&mut reading.measurements);
         self.measured = (!measured.is_empty()).then(|| Arc::new(measured));

@@ -3,11 +3,12 @@
 //! A name belongs to one check or to one group, never to both, and a group has at least one member.
 //! No check is excused by itself, however indirectly.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use super::node::Node;
 use crate::check::{Label, SHUTDOWN};
+use crate::probe::Class;
 
 /// Grows with each addition, so it keeps the order.
 type Place = u64;
@@ -63,6 +64,17 @@ impl Registry {
         range.map(|(_, node)| node)
     }
 
+    /// The checks behind `excused_by_readiness`. One that is itself excused by such a check is left
+    /// out, or the two would excuse each other for ever.
+    pub(super) fn required_for_readiness(&self) -> impl Iterator<Item = &Arc<Node>> {
+        self.checks.range(..LAST).map(|(_, node)| node).filter(|node| {
+            let label = &node.label;
+            let excusers = label.excused_by.iter().flat_map(|name| self.named(Some(name)));
+            let is_circular = excusers.chain([*node]).any(|it| it.label.is_excused_by_readiness);
+            label.class == Class::Readiness && !label.is_optional && !is_circular
+        })
+    }
+
     pub(super) fn insert(&mut self, node: &Arc<Node>) -> Result<(), String> {
         let (name, groups) = (&node.label.name, &node.label.groups);
         if &**name == SHUTDOWN {
@@ -80,7 +92,7 @@ impl Registry {
         if let Some(name) = self.closes_circle(&node.label) {
             return Err(format!("`excused_by` makes a circle: {name:?} leads back to this check"));
         }
-        self.excused += usize::from(!node.label.excused_by.is_empty());
+        self.excused += usize::from(node.label.has_excuses());
         self.edition += 1;
         let place = self.edition;
         self.places.insert(name.clone(), place);
@@ -105,25 +117,23 @@ impl Registry {
                 }
             }
         }
-        self.excused -= usize::from(!node.label.excused_by.is_empty());
+        self.excused -= usize::from(node.label.has_excuses());
         self.edition += 1;
         Some(node)
     }
 
     /// The name in its `excused_by` through which a new check would come to excuse itself.
     fn closes_circle<'a>(&self, new: &'a Label) -> Option<&'a Arc<str>> {
+        let mut seen = HashSet::new();
         new.excused_by.iter().find(|&first| {
-            let (mut reached, mut next) = (vec![first], 0);
-            while let Some(&name) = reached.get(next) {
+            let mut unvisited = vec![first];
+            while let Some(name) = unvisited.pop() {
                 if *name == new.name || new.groups.contains(name) {
                     return true;
                 }
-                for name in self.named(Some(name)).flat_map(|node| &node.label.excused_by) {
-                    if !reached.contains(&name) {
-                        reached.push(name);
-                    }
+                if seen.insert(name) {
+                    unvisited.extend(self.named(Some(name)).flat_map(|it| &it.label.excused_by));
                 }
-                next += 1;
             }
             false
         })

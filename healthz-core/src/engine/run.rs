@@ -3,6 +3,8 @@
 
 use std::future::poll_fn;
 use std::pin::pin;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
 
 use futures_util::future::{Either, select};
@@ -17,6 +19,7 @@ use crate::source::Runnable;
 /// `on_measure` gets the values so far whenever a run that has new ones has to wait.
 pub(super) async fn run(
     source: &dyn Runnable,
+    is_in_source: &AtomicBool,
     cut_short: impl Future<Output = ()>,
     mut on_measure: impl FnMut(&[Measurement]),
 ) -> (Outcome, Vec<Measurement>) {
@@ -28,7 +31,9 @@ pub(super) async fn run(
     });
     let (mut measured, mut told) = (Vec::new(), Vec::new());
     let outcome = poll_fn(|cx| {
+        is_in_source.store(true, Relaxed);
         let polled = collect(&mut measured, || limited.as_mut().poll(cx));
+        is_in_source.store(false, Relaxed);
         let polled = polled.unwrap_or_else(|panic| Poll::Ready(Err(panic)));
         if polled.is_pending() && measured != told {
             told.clone_from(&measured);

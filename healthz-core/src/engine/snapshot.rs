@@ -3,6 +3,7 @@
 //! It holds the registry and the locks of all those checks at once. Read one after the other, they
 //! could each pass at a different moment, and never all together.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::RwLock;
@@ -17,7 +18,7 @@ use crate::clock::Moment;
 use crate::log::Flush;
 use crate::probe::Status;
 use crate::report::{CheckReport, Report};
-use crate::state::{Asker, Dependency, Wait};
+use crate::state::{Asker, Dependencies, Wait};
 
 /// A report, and for how long it holds.
 #[derive(Clone)]
@@ -64,7 +65,10 @@ impl Snapshot {
         draft.checks.reserve(if question.is_brief { 0 } else { held.len() });
         for (node, record, exclusion) in &mut held {
             match exclusion.take() {
-                None => draft.read(node, record),
+                None => {
+                    draft.consult(node, record, &registry);
+                    draft.read(node, record);
+                }
                 Some(_) if node.policy.counts_only_for_restart(question.probe) => {}
                 Some(why) => draft.checks.push(CheckReport::excluded(node.label.clone(), why)),
             }
@@ -93,7 +97,8 @@ struct Draft<'a> {
     is_single: bool,
     snapshot: Snapshot,
     checks: Vec<CheckReport>,
-    dependencies: Vec<Dependency>,
+    /// By the name that `dependencies` gives.
+    dependencies: BTreeMap<Option<Arc<str>>, Dependencies>,
     lapses: Vec<Lapse>,
     notifications: Vec<(Arc<Node>, Notifications)>,
 }
@@ -122,16 +127,31 @@ impl<'a> Draft<'a> {
         Self { question, asker, is_single, snapshot, checks, dependencies, lapses, notifications }
     }
 
-    fn read_dependency(&mut self, name: &Arc<str>, node: &Arc<Node>) {
+    fn read_dependency(&mut self, name: Option<&Arc<str>>, node: &Arc<Node>) {
         let mut record = node.lock();
         self.catch_up(node, &mut record);
-        self.dependencies
-            .push(Dependency { name: name.clone(), standing: record.rely_on_standing() });
+        let (standing, label) = (record.rely_on_standing(), &node.label);
+        let trouble = if name.is_some() { standing.warnings } else { standing.outages };
+        let one = Dependencies::of(name.unwrap_or(&label.name), label, trouble, standing.confirmed);
+        self.dependencies.entry(name.cloned()).or_default().merge(one);
+    }
+
+    /// Tells an excused check how its own dependencies stand.
+    fn consult(&self, node: &Node, record: &mut Record, registry: &Registry) {
+        if node.label.has_excuses() {
+            let names = node.label.excused_by.iter().cloned().map(Some);
+            let names = names.chain(node.label.is_excused_by_readiness.then_some(None));
+            let mut own = Dependencies::default();
+            names
+                .filter_map(|name| self.dependencies.get(&name))
+                .for_each(|it| own.merge(it.clone()));
+            let is_running = |name: &str| registry.named(Some(name)).any(|it| it.label.is_enabled);
+            record.consult(own, &is_running, self.snapshot.taken_at);
+        }
     }
 
     fn read(&mut self, node: &Arc<Node>, record: &mut Record) {
         let (probe, now) = (self.question.probe, self.snapshot.taken_at);
-        record.consult(&self.dependencies, now);
         self.catch_up(node, record);
         let is_hidden = node.policy.counts_only_for_restart(probe)
             && !record.verdict().causes_restart(&node.label)

@@ -6,6 +6,7 @@
 
 use std::mem;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::node::Node;
@@ -44,7 +45,8 @@ impl Node {
         let notifications = record.update(now, &mut |state, now| {
             let is_rested = state.last_run().is_none_or(|run| now >= run.started + pause);
             let is_due = is_rested && now >= state.due_at(&self.policy, now);
-            has_begun = is_due && state.begin_run(&self.policy, now);
+            has_begun =
+                is_due && state.begin_run(&self.policy, self.is_in_source.load(Relaxed), now);
         });
         let needs_task = has_begun && !mem::replace(&mut record.has_task, true);
         let verdict = record.verdict().clone();
@@ -104,7 +106,7 @@ impl Task {
         // Timers are boxed when they are needed, so that the task of an idle check is small.
         let timeout =
             async move { Box::pin(node.sleep_until(started + node.policy.timeout)).await };
-        run(&**source, timeout, keep).await
+        run(&**source, &node.is_in_source, timeout, keep).await
     }
 
     /// Gives the start of the run to make, unless it is too late for that.

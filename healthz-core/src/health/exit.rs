@@ -10,8 +10,8 @@ use crate::clock::Moment;
 use crate::engine::Engine;
 use crate::own_runtime::spawn_with_runtime;
 use crate::probe::{Probe, Status};
-use crate::report::Report;
-use crate::text::OneLine;
+use crate::report::{CheckReport, Report};
+use crate::text::{Joined, OneLine};
 
 const PERIOD: Duration = Duration::from_millis(100);
 /// With more than this between two looks, the process was paused.
@@ -24,7 +24,7 @@ impl Health {
     /// plain Docker. No destructor runs.
     ///
     /// A thread of its own asks the liveness checks ten times a second, until a drain begins or the
-    /// last `Health` is dropped. Before the exit it logs the reason, and writes it to Kubernetes'
+    /// last `Health` is dropped. Before the exit it logs the reason and the details, and writes them to Kubernetes'
     /// `/dev/termination-log` if that exists. A blocked log delays it by at most 200 ms.
     ///
     /// Time in which the whole process was paused does not count. After a pause, a check that fails
@@ -51,14 +51,18 @@ async fn guard(engine: Arc<Engine>, grace: Duration) {
     let mut countdown = Countdown { looked_at: Moment::now(), resumed_at: None, failing: None };
     while !is_dismissed() {
         let report = engine.sample(Probe::Live, PERIOD);
-        let recovery = (!report.is_healthy()).then(|| longest_recovery(&report));
+        let recovery = failing(&report).map(|check| check.recovery).max();
         if countdown.failed_for(recovery, Moment::now()) > grace && !is_dismissed() {
             let reason = OneLine(&report.reason()).to_string();
+            let details = failing(&report).filter_map(|check| check.failure()?.private_detail());
+            let detail = Joined(details.map(OneLine), "; ").to_string();
             // The kubelet makes this file. Anywhere else there is nobody to read it.
             let file = OpenOptions::new().write(true).truncate(true).open(TERMINATION_LOG);
-            let _ = file.and_then(|mut file| writeln!(file, "not live: {reason}"));
+            let _ = file.and_then(|mut file| {
+                writeln!(file, "{}", format!("not live: {reason}\n{detail}").trim_end())
+            });
             context.outbox.push(Box::new(
-                move || tracing::error!(target: "healthz", %reason, ?grace, "exiting: not live"),
+                move || tracing::error!(target: "healthz", %reason, %detail, ?grace, "exiting: not live"),
             ));
             context.outbox.written().await;
             std::process::exit(1);
@@ -67,9 +71,8 @@ async fn guard(engine: Arc<Engine>, grace: Duration) {
     }
 }
 
-fn longest_recovery(report: &Report) -> Duration {
-    let failing = report.checks().filter(|check| check.status() == Status::Failing);
-    failing.map(|check| check.recovery).max().unwrap_or_default()
+fn failing(report: &Report) -> impl Iterator<Item = &CheckReport> + Clone {
+    report.checks().filter(|check| check.status() == Status::Failing)
 }
 
 struct Countdown {

@@ -15,7 +15,7 @@ use super::reply::Reply;
 use super::request::{Request, accepts_health_json};
 use crate::engine::Question;
 use crate::probe::Probe;
-use crate::source::handle::note_probe;
+use crate::work::note_probe;
 
 /// What all routes of one responder share.
 pub(super) struct Shared {

@@ -19,6 +19,9 @@ pub struct CheckReport {
     pub(crate) failure: Option<Failure>,
     /// A run is about to replace its verdict.
     pub(crate) is_provisional: bool,
+    /// It fails `/livez`, whichever probe this report is for.
+    #[cfg_attr(not(feature = "html"), allow(dead_code))]
+    pub(crate) causes_restart: bool,
     /// How long its source may need to show that it works again.
     pub(crate) recovery: Duration,
     /// When a failure that is tolerated or excused will count.
@@ -53,6 +56,7 @@ impl CheckReport {
             own_status: Status::Passing,
             failure: None,
             is_provisional: false,
+            causes_restart: false,
             recovery: Duration::ZERO,
             fails_at: Moment::NEVER,
             last_run: None,
@@ -104,8 +108,8 @@ impl CheckReport {
     }
 
     /// When its failure, which is [tolerated](crate::Check::tolerate) or
-    /// [excused](crate::Check::excused_by) for now, will count. `None` if it has no such failure, or
-    /// if no end of that is in sight.
+    /// [excused](crate::Check::excused_by) for now, will count, or when stuck work will fail it. `None`
+    /// if no such time is in sight.
     pub fn fails_at(&self) -> Option<SystemTime> {
         (self.fails_at != Moment::NEVER).then(|| self.fails_at.wall_time(Moment::now()))
     }

@@ -10,9 +10,7 @@ use futures_util::future::BoxFuture;
 
 pub use self::blocking::{DetachedThread, blocking};
 pub use self::gate::gate;
-pub use self::handle::{
-    Alarm, Flag, Heartbeat, Job, StuckWork, TaskWatchdog, Watchdog, Work, WorkErrors,
-};
+pub use self::handle::{Alarm, Flag, Heartbeat, TaskWatchdog, Watchdog};
 use self::handle::{Handle, HandleRef, Stored};
 use crate::error::ConfigError;
 use crate::failure::{Failure, Outcome};

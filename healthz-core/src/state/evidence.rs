@@ -1,15 +1,17 @@
 //! What a check's source has said so far, and how each new outcome changes that.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use super::excuse::{Dependency, Excuses};
+use super::excuse::{Dependencies, Excuses};
 use super::phase::Phase;
-use crate::check::{Lifetime, Policy};
+use crate::check::{Label, Lifetime, Policy};
 use crate::clock::Moment;
 use crate::failure::{Failure, Outcome, hard_failure};
 use crate::probe::Class;
-use crate::source::handle::{Confirmed, Limit, Reading};
+use crate::source::handle::{Confirmed, Reading};
+
+/// The least time to recover from an excused outage, for a source that has no limit of its own.
+const SHORTEST_RECOVERY: Duration = Duration::from_secs(30);
 
 #[derive(Debug)]
 pub(crate) struct State {
@@ -21,8 +23,8 @@ pub(crate) struct State {
     /// When it was last known to have no outage. Until it has been so once, nothing is tolerated.
     pub(super) fine_at: Option<Moment>,
     /// That of its handle, if it has one.
-    pub(super) limit: Option<Limit>,
-    pub(super) excuses: Excuses,
+    pub(super) limit: Option<Duration>,
+    pub(super) excuses: Option<Box<Excuses>>,
     /// Runs in a row that disagree with the standing verdict.
     streak: u32,
     runs_counted: u64,
@@ -41,6 +43,8 @@ pub(super) enum Origin {
         until: Moment,
         underway: Option<Moment>,
         confirmed: Confirmed,
+        recovery_ends_at: Option<Moment>,
+        will_fail_at: Option<Moment>,
     },
 }
 
@@ -68,7 +72,7 @@ pub(super) struct Outage {
 }
 
 impl State {
-    pub(crate) fn new(excused_by: &[Arc<str>], added_at: Moment) -> Self {
+    pub(crate) fn new(label: &Label, added_at: Moment) -> Self {
         Self {
             phase: Phase::Idle,
             last: Err(Failure::pending()),
@@ -76,7 +80,7 @@ impl State {
             outage: None,
             fine_at: None,
             limit: None,
-            excuses: Excuses::new(excused_by, added_at),
+            excuses: Excuses::new(label, added_at),
             streak: 0,
             runs_counted: 0,
         }
@@ -107,24 +111,47 @@ impl State {
 
     /// How long its source may need to show that it works again.
     pub(crate) fn recovery(&self, policy: &Policy) -> Duration {
-        self.limit.map_or(policy.run_cycle(), |limit| limit.length)
+        self.limit.unwrap_or(policy.run_cycle())
     }
 
     /// Takes in how the checks that excuse it stand now.
-    pub(crate) fn consult(&mut self, dependencies: Vec<Dependency>, now: Moment) {
-        self.excuses.consult(dependencies, now);
+    pub(crate) fn consult(
+        &mut self,
+        all: Dependencies,
+        is_running: &dyn Fn(&str) -> bool,
+        now: Moment,
+    ) {
+        if let Some(excuses) = &mut self.excuses {
+            excuses.consult(all, is_running, now);
+        }
     }
 
-    /// Call it after its handle has been read, and before its verdict is taken.
-    pub(crate) fn time_recovery(&mut self, policy: &Policy, now: Moment) {
-        self.excuses.time_recovery(self.limit, policy, now);
+    /// When its dependencies came back, while it still has time to recover from their trouble.
+    pub(crate) fn recovering_since(&self) -> Option<Moment> {
+        self.excuses.as_ref()?.recovering_since()
+    }
+
+    /// Call it after its handle has been read, and before its verdict is taken. That verdict holds
+    /// at most until the moment that this gives.
+    pub(crate) fn catch_up_excuses(&mut self, policy: &Policy, now: Moment) -> Moment {
+        let Some(excuses) = &mut self.excuses else { return Moment::NEVER };
+        let length = self.limit.unwrap_or_else(|| policy.run_cycle().max(SHORTEST_RECOVERY));
+        let ends_at = match self.origin {
+            Origin::Handle { recovery_ends_at, .. } => recovery_ends_at,
+            _ => None,
+        };
+        excuses.catch_up(length, ends_at, self.last.is_ok(), now).if_after(now)
     }
 
     /// Begins the run that is due. True if it did: the caller must then hand it to a task. While an
-    /// earlier run is overdue, the new one counts as `TIMEOUT` instead.
-    pub(crate) fn begin_run(&mut self, policy: &Policy, now: Moment) -> bool {
+    /// earlier run is overdue, the new one counts as `TIMEOUT` instead. Unless a thread
+    /// `is_in_source`, the cause is then a blocked runtime, which says nothing about the dependency.
+    pub(crate) fn begin_run(&mut self, policy: &Policy, is_in_source: bool, now: Moment) -> bool {
         if let Phase::Overdue { .. } = self.phase {
-            let failure = Failure::timeout().detail("an earlier run has not given way");
+            let failure = match is_in_source {
+                true => Failure::timeout().detail("an earlier run has not given way"),
+                false => Failure::timeout().detail("the runtime does not run it").self_inflicted(),
+            };
             self.count(policy, Err(failure), Run { started: now, ended: now }, now);
             return false;
         }
@@ -173,12 +200,13 @@ impl State {
             return;
         }
         let Reading { outcome, since, until, underway, confirmed, limit, .. } = reading;
+        let Reading { recovery_ends_at, will_fail_at, .. } = reading;
         if self.fine_at.is_some() && !self.is_in_outage() {
             // A handle is fine until it says otherwise.
             self.fine_at = Some(since.unwrap_or(now));
         }
         (self.last, self.limit) = (outcome, limit);
-        self.origin = Origin::Handle { until, underway, confirmed };
+        self.origin = Origin::Handle { until, underway, confirmed, recovery_ends_at, will_fail_at };
         let had_break = self.outage.as_ref().is_some_and(|outage| outage.unbroken_since.is_none());
         self.accept_last(policy, since.unwrap_or(now));
         match &mut self.outage {

@@ -8,67 +8,112 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::verdict::{Basis, Verdict};
-use crate::check::Policy;
+use crate::check::{Label, Policy};
 use crate::clock::Moment;
-use crate::failure::Failure;
-use crate::probe::Status;
-use crate::source::handle::{Confirmed, Limit};
+use crate::failure::{Excuse, Failure};
+use crate::reason::BUSY;
+use crate::source::handle::Confirmed;
 
-/// The least time to recover, for a source that has no limit of its own.
-const SHORTEST_RECOVERY: Duration = Duration::from_secs(30);
-
-/// What a check's verdicts have shown, for the checks that it excuses.
+/// What one check's verdicts have shown, for the checks that it excuses.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Standing {
-    Troubled,
-    Fine {
-        /// When its last trouble ended.
-        back_at: Option<Moment>,
-        passed: Confirmed,
-    },
+pub(crate) struct Standing {
+    /// For `excused_by`, to which every warning is trouble.
+    pub(crate) warnings: Trouble,
+    /// For `excused_by_readiness`, to which only a failure or `BUSY` is.
+    pub(crate) outages: Trouble,
+    /// What shows the last verdict.
+    pub(crate) confirmed: Confirmed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Trouble {
+    NoneSoFar,
+    Ongoing,
+    EndedAt(Moment),
 }
 
 impl Standing {
-    pub(crate) const UNKNOWN: Self = Self::Fine { back_at: None, passed: Confirmed::InDoubt };
+    pub(crate) const UNKNOWN: Self = Self {
+        warnings: Trouble::NoneSoFar,
+        outages: Trouble::NoneSoFar,
+        confirmed: Confirmed::InDoubt,
+    };
 
-    /// This standing and then `verdict`. `passed` is what shows that verdict, if it is a pass.
+    /// This standing and then `verdict`, which `confirmed` shows.
     pub(crate) fn followed_by(
         self,
         verdict: &Verdict,
         policy: &Policy,
-        passed: Confirmed,
+        confirmed: Confirmed,
         now: Moment,
     ) -> Self {
         let awaits_first_run = policy.has_runs && verdict.basis == Basis::Nothing;
         if verdict.is_lapsed() || (awaits_first_run && verdict.is_pending()) {
             return self;
         }
-        if verdict.status != Status::Passing {
-            return Self::Troubled;
-        }
-        Self::Fine {
-            back_at: match self {
-                Self::Troubled => Some(now),
-                Self::Fine { back_at, .. } => back_at,
-            },
-            passed,
+        let next = |trouble, is_in_trouble| match (trouble, is_in_trouble) {
+            (_, true) => Trouble::Ongoing,
+            (Trouble::Ongoing, false) => Trouble::EndedAt(now),
+            (trouble, false) => trouble,
+        };
+        // A check on a blocked runtime will have no newer run, so none can be asked for.
+        let is_own_fault = verdict.failure.as_ref().is_some_and(Failure::is_self_inflicted);
+        let failure = verdict.failure.as_ref().filter(|_| !is_own_fault);
+        let is_outage = failure.is_some_and(|it| !it.is_warning() || it.reason() == BUSY);
+        Self {
+            warnings: next(self.warnings, failure.is_some()),
+            outages: next(self.outages, is_outage),
+            confirmed: if is_own_fault { Confirmed::Always } else { confirmed },
         }
     }
 }
 
-/// A check that excuses this one, under the name that was given to `excused_by`.
-#[derive(Clone, Debug)]
-pub(crate) struct Dependency {
-    pub(crate) name: Arc<str>,
-    pub(crate) standing: Standing,
+/// The worst among some checks that excuse another. It has the same size for a group of any size.
+/// Each name is the one to show, which may be that of a group.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Dependencies {
+    /// One that is in trouble, and the name of that check itself.
+    in_trouble: Option<(Arc<str>, Arc<str>)>,
+    last_back: Option<(Moment, Arc<str>)>,
+    least_confirmed: Option<(Confirmed, Arc<str>)>,
+}
+
+impl Dependencies {
+    /// Of the one check that has `label`.
+    pub(crate) fn of(
+        name: &Arc<str>,
+        label: &Label,
+        trouble: Trouble,
+        confirmed: Confirmed,
+    ) -> Self {
+        Self {
+            in_trouble: (trouble == Trouble::Ongoing).then(|| (name.clone(), label.name.clone())),
+            last_back: if let Trouble::EndedAt(at) = trouble {
+                Some((at, name.clone()))
+            } else {
+                None
+            },
+            least_confirmed: Some((confirmed, name.clone())),
+        }
+    }
+
+    pub(crate) fn merge(&mut self, other: Self) {
+        self.in_trouble = self.in_trouble.take().or(other.in_trouble);
+        self.last_back = self.last_back.take().max(other.last_back);
+        let both = self.least_confirmed.take().into_iter().chain(other.least_confirmed);
+        self.least_confirmed = both.min();
+    }
 }
 
 /// What one check has last learnt about its dependencies.
 #[derive(Debug)]
 pub(super) struct Excuses {
-    dependencies: Vec<Dependency>,
+    dependencies: Dependencies,
     /// A dependency may have got into trouble since then.
     consulted_at: Moment,
+    /// A check that was removed or switched off while in trouble, and when. Nothing will say that
+    /// its outage is over, so it goes on excusing until this check passes.
+    vanished: Option<(Arc<str>, Moment)>,
     recovery: Option<Recovery>,
 }
 
@@ -77,99 +122,104 @@ pub(super) struct Excuses {
 struct Recovery {
     from: Arc<str>,
     began: Moment,
-    /// For how long the source had been idle in all by then.
-    idle_before: Duration,
     ends_at: Moment,
+    /// `ends_at` no longer moves then. Otherwise each request that is given up would push it past
+    /// the dependency's newest run, and `postpone` would wait for a newer one for ever.
     is_over: bool,
 }
 
-/// Why a failure does not count yet.
-pub(super) enum Excuse<'a> {
-    /// This dependency is in trouble, or has only just come back.
-    By(&'a str),
-    /// This dependency has not been seen to pass since the failure would have counted.
-    UntilSeen(&'a str),
-}
-
-impl Excuse<'_> {
-    /// `failure`, with a reason that says why it does not count.
-    pub(super) fn explain(&self, failure: &Failure) -> Failure {
-        failure.with_reason(match self {
-            Self::By(name) => format!("{failure} (excused by {name})"),
-            Self::UntilSeen(name) => format!("{failure} (excused until {name} has answered)"),
-        })
-    }
-}
-
 impl Excuses {
-    pub(super) fn new(names: &[Arc<str>], now: Moment) -> Self {
-        let unknown = |name| Dependency { name, standing: Standing::UNKNOWN };
-        let dependencies = names.iter().cloned().map(unknown).collect();
-        Self { dependencies, consulted_at: now, recovery: None }
+    /// `None` for a check that has no dependencies.
+    pub(super) fn new(label: &Label, now: Moment) -> Option<Box<Self>> {
+        let name = label.excused_by.first().cloned();
+        let name = name.or_else(|| label.is_excused_by_readiness.then(|| "readiness".into()))?;
+        let least_confirmed = Some((Confirmed::InDoubt, name));
+        let dependencies = Dependencies { least_confirmed, ..Dependencies::default() };
+        Some(Box::new(Self { dependencies, consulted_at: now, vanished: None, recovery: None }))
     }
 
-    pub(super) fn consult(&mut self, dependencies: Vec<Dependency>, now: Moment) {
-        (self.dependencies, self.consulted_at) = (dependencies, now);
-    }
-
-    /// Begins or moves the time to recover. Call it whenever the dependencies or `limit` are new.
-    #[inline]
-    pub(super) fn time_recovery(&mut self, limit: Option<Limit>, policy: &Policy, now: Moment) {
-        if self.is_unused() {
-            return;
-        }
-        let limit = limit.unwrap_or_else(|| Limit::of(policy.run_cycle().max(SHORTEST_RECOVERY)));
-        for Dependency { name, standing } in &self.dependencies {
-            let Standing::Fine { back_at: Some(began), .. } = *standing else { continue };
-            if self.recovery.as_ref().is_none_or(|recovery| recovery.began < began) {
-                let (from, idle_before) = (name.clone(), limit.idle_until(began));
-                self.recovery =
-                    Some(Recovery { from, began, idle_before, ends_at: began, is_over: false });
+    /// `is_running` says whether there is a check of that name which is switched on.
+    pub(super) fn consult(
+        &mut self,
+        new: Dependencies,
+        is_running: &dyn Fn(&str) -> bool,
+        now: Moment,
+    ) {
+        let mut back = new.last_back.clone();
+        if let Some((name, check)) = self.dependencies.in_trouble.take() {
+            if !is_running(&check) {
+                self.vanished = Some((check, now));
+            } else if new.in_trouble.is_none()
+                && back.as_ref().is_none_or(|it| it.0 < self.consulted_at)
+            {
+                // The app has replaced the check, and the new one knows of no earlier trouble.
+                back = Some((now, name));
             }
         }
+        if let Some((name, _)) = self.vanished.take_if(|(check, _)| is_running(check)) {
+            back = Some((now, name));
+        }
+        if let Some((began, from)) =
+            back.filter(|it| self.recovery.as_ref().is_none_or(|old| old.began < it.0))
+        {
+            self.recovery = Some(Recovery { from, began, ends_at: began, is_over: false });
+        }
+        (self.dependencies, self.consulted_at) = (new, now);
+    }
+
+    /// When the time to recover began, unless it is over.
+    pub(super) fn recovering_since(&self) -> Option<Moment> {
+        self.recovery.as_ref().filter(|recovery| !recovery.is_over).map(|recovery| recovery.began)
+    }
+
+    /// Call it before each verdict. The time to recover has this `length`, unless the source itself
+    /// says when it `ends_at`. Gives when to call it again, even if nothing happens.
+    pub(super) fn catch_up(
+        &mut self,
+        length: Duration,
+        ends_at: Option<Moment>,
+        is_passing: bool,
+        now: Moment,
+    ) -> Moment {
         if let Some(recovery) = self.recovery.as_mut().filter(|recovery| !recovery.is_over) {
-            recovery.ends_at = limit.ends_at(recovery.began, recovery.idle_before);
+            recovery.ends_at = ends_at.unwrap_or(recovery.began + length);
             recovery.is_over = now >= recovery.ends_at;
         }
+        // A source with a limit shows trouble only that much later, so an earlier pass proves nothing.
+        self.vanished.take_if(|(_, at)| is_passing && now >= *at + length);
+        self.vanished.as_ref().map_or(Moment::NEVER, |(_, at)| *at + length)
     }
 
     /// When a failure will count that would have counted at `fails_at`, and its excuse until then.
     /// A check that has been fine since its dependencies came back needs no time to recover.
-    #[inline]
     pub(super) fn postpone(
         &self,
         fails_at: Moment,
         fine_at: Option<Moment>,
         now: Moment,
-    ) -> (Moment, Option<Excuse<'_>>) {
-        if self.is_unused() {
-            return (fails_at, None);
-        }
-        if let Some(name) = self.first(|standing| standing == Standing::Troubled) {
-            return (Moment::NEVER, Some(Excuse::By(name)));
+    ) -> (Moment, Option<Excuse>) {
+        if let Some(excuse) = self.ongoing() {
+            return (Moment::NEVER, Some(excuse));
         }
         let recovery = self.recovery.as_ref().filter(|recovery| fine_at <= Some(recovery.began));
         let fails_at = recovery.map_or(fails_at, |recovery| recovery.ends_at.max(fails_at));
         if now < fails_at {
             let recovery = recovery.filter(|recovery| recovery.ends_at == fails_at);
-            return (fails_at, recovery.map(|recovery| Excuse::By(&recovery.from)));
+            return (fails_at, recovery.map(|recovery| Excuse::JustBack(recovery.from.clone())));
         }
-        let was_seen = |passed: Confirmed| {
-            passed.min(Confirmed::At(self.consulted_at)) >= Confirmed::At(fails_at)
-        };
-        match self.first(|it| matches!(it, Standing::Fine { passed, .. } if !was_seen(passed))) {
-            Some(name) => (Moment::NEVER, Some(Excuse::UntilSeen(name))),
-            None => (fails_at, None),
+        match &self.dependencies.least_confirmed {
+            Some((seen, name))
+                if (*seen).min(Confirmed::At(self.consulted_at)) < Confirmed::At(fails_at) =>
+            {
+                (Moment::NEVER, Some(Excuse::NotSeen(name.clone())))
+            }
+            _ => (fails_at, None),
         }
     }
 
-    /// As it is for most checks.
-    fn is_unused(&self) -> bool {
-        self.dependencies.is_empty() && self.recovery.is_none()
-    }
-
-    fn first(&self, is_wanted: impl Fn(Standing) -> bool) -> Option<&str> {
-        let mut dependencies = self.dependencies.iter();
-        dependencies.find(|it| is_wanted(it.standing)).map(|it| &*it.name)
+    /// The excuse that has no end in sight, if there is one.
+    pub(super) fn ongoing(&self) -> Option<Excuse> {
+        let in_trouble = self.dependencies.in_trouble.as_ref().map(|(name, _)| name);
+        in_trouble.or(self.vanished.as_ref().map(|(name, _)| name)).cloned().map(Excuse::InTrouble)
     }
 }

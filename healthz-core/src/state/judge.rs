@@ -4,12 +4,11 @@
 //! Cached answers are served until the earliest such moment, and watchers sleep until then.
 
 use super::evidence::{Origin, Outage, State};
-use super::excuse::Excuse;
 use super::phase::Phase;
 use super::verdict::{Basis, Verdict};
 use crate::check::{Policy, STALE_MARGIN, shortest_wait};
 use crate::clock::{Moment, is_never};
-use crate::failure::{Failure, hard_failure};
+use crate::failure::{Excuse, Failure, hard_failure};
 use crate::probe::Status;
 use crate::source::handle::Confirmed;
 
@@ -37,21 +36,23 @@ impl State {
             // A warning, or a failure short of the threshold.
             verdict.status = Status::Degraded;
             verdict.failure = Some(failure.clone());
+            if let Origin::Handle { will_fail_at: Some(at), .. } = self.origin {
+                match self.excuses.as_ref().and_then(|excuses| excuses.ongoing()) {
+                    Some(excuse) => verdict.failure = Some(failure.excused(excuse)),
+                    None => verdict.fails_at = self.tolerated_until(policy, at),
+                }
+            }
         }
         verdict
     }
 
     /// When a failure that began at `since` stops being only degraded, and its excuse if it has one.
     /// `restart_after` counts from the result.
-    fn fails_at(
-        &self,
-        policy: &Policy,
-        since: Moment,
-        now: Moment,
-    ) -> (Moment, Option<Excuse<'_>>) {
+    fn fails_at(&self, policy: &Policy, since: Moment, now: Moment) -> (Moment, Option<Excuse>) {
         // A source with a limit shows trouble only that much later, so its last pass proves nothing.
         let fine_at = self.fine_at.filter(|_| self.limit.is_none());
-        self.excuses.postpone(self.tolerated_until(policy, since), fine_at, now)
+        let fails_at = self.tolerated_until(policy, since);
+        self.excuses.as_ref().map_or((fails_at, None), |it| it.postpone(fails_at, fine_at, now))
     }
 
     /// Unlike an excuse, this softens `PENDING` and a lapse too.
@@ -77,7 +78,7 @@ impl State {
             true => (self.tolerated_until(policy, since), None),
             false => self.fails_at(policy, since, now),
         };
-        verdict.failure = Some(excuse.map(|excuse| excuse.explain(&failure)).unwrap_or(failure));
+        verdict.failure = Some(excuse.map(|excuse| failure.excused(excuse)).unwrap_or(failure));
         verdict.outage_since = Some(since);
         verdict.fails_at = fails_at;
         verdict.status = if now >= verdict.fails_at { Status::Failing } else { Status::Degraded };
@@ -100,7 +101,10 @@ impl State {
             true => self.stale_at(),
             false => self.phase.run_started().unwrap_or(now),
         };
-        self.fail(verdict, Failure::stale(), self.stale_since(policy, asked), policy, now);
+        // A task that is still `Resting` has not been woken for its run, so the runtime is blocked.
+        let is_starved = self.phase == Phase::Resting;
+        let failure = if is_starved { Failure::stale().self_inflicted() } else { Failure::stale() };
+        self.fail(verdict, failure, self.stale_since(policy, asked), policy, now);
     }
 
     fn judge_outage(&self, verdict: &mut Verdict, outage: &Outage, policy: &Policy, now: Moment) {

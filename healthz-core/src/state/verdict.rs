@@ -85,6 +85,10 @@ impl Verdict {
         self.wants_restart && !label.is_optional
     }
 
+    pub(crate) fn fails_liveness(&self, label: &Label) -> bool {
+        self.status.min(self.worst_status(label, Probe::Live, false)) == Status::Failing
+    }
+
     /// The worst that this verdict can do to `probe`. `is_single` is for a probe of this check alone.
     pub(crate) fn worst_status(&self, label: &Label, probe: Probe, is_single: bool) -> Status {
         let is_spared = match probe {

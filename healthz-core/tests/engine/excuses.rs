@@ -137,8 +137,96 @@ async fn a_failure_that_began_after_the_recovery_counts_at_once() {
     assert_eq!(health.status(Live).await, Failing);
     down.raise();
     assert_eq!(health.status(Live).await, Degraded);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_check_that_is_switched_off_or_replaced_in_its_outage_causes_no_restart_for_that() {
+    let off = || Some(Dependency::up().db().enabled(false));
+    for successor in [None, off(), Some(Dependency::down().db())] {
+        let work = Work::new();
+        let health = stuck_on(Dependency::down().db(), &work);
+        let job = work.begin();
+        health.report(Ready).await;
+        health.remove("db");
+        let is_gone = successor.as_ref().is_none() || {
+            health.add(successor.unwrap()).unwrap();
+            !health.report(Ready).await.check("db").unwrap().is_enabled()
+        };
+        assert_eq!(time_until(&health, Failing).await, None);
+        assert_probe!(health, Live, Degraded, EXCUSED);
+
+        // That outage is over, so the next deadlock is the service's own.
+        job.succeed();
+        let _job = work.begin();
+        assert_eq!(time_until(&health, Failing).await, is_gone.then_some(secs(60)));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_successor_that_passes_starts_the_limit_anew() {
+    let work = Work::new();
+    let health = stuck_on(Dependency::down().db(), &work);
+    let _job = work.begin();
+    assert_eq!(time_until(&health, Failing).await, None);
     health.remove("db");
-    assert_eq!(health.status(Live).await, Failing);
+    health.add(Dependency::up().db()).unwrap();
+    assert_probe!(health, Live, Degraded, "work: STUCK (excused for now: db is back)");
+    assert_eq!(time_until(&health, Failing).await, Some(secs(60)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn of_the_readiness_checks_only_a_required_one_that_fails_or_is_busy_excuses() {
+    let (down, leaked) = (Failure::new("DOWN"), Failure::new("EXHAUSTED").self_inflicted());
+    type Options = fn(Check) -> Check;
+    let cases: [(_, Options, _); 7] = [
+        (down.clone(), |db| db, true),
+        (down.clone(), |db| db.tolerate(NEVER), true),
+        (Failure::warning("BUSY"), |db| db, true),
+        (down.clone(), Check::optional, false),
+        (down, |db| db.excused_by("work"), false),
+        (Failure::warning("LOW_SPACE"), |db| db, false),
+        (leaked, |db| db, false),
+    ];
+    for (failure, options, excuses) in cases {
+        let (db, work) = (Dependency::up(), Work::new());
+        let health =
+            health([Check::liveness("work", work.stuck_after(secs(60))).excused_by_readiness()]);
+        health.add(options(db.db())).unwrap();
+        health.set_maintenance(true);
+        health.report(Ready).await;
+        db.fail_with(failure.clone());
+        let _job = work.begin();
+        assert_eq!(time_until(&health, Failing).await, (!excuses).then_some(secs(60)), "{failure}");
+    }
+}
+
+#[test]
+fn a_run_that_a_blocked_runtime_never_gets_to_excuses_nothing() {
+    for in_background in [false, true] {
+        let (prober, app, work) = (paused_runtime(), paused_runtime(), Work::new());
+        let db = Dependency::up().db();
+        let db = if in_background { db.every(secs(1)) } else { db };
+        let health = app.block_on(async {
+            let health = stuck_on(db, &work);
+            assert_probe!(health, Ready, Passing, "");
+            health
+        });
+        prober.block_on(async {
+            let _job = work.begin();
+            assert!(time_until(&health, Failing).await.is_some_and(|time| time < secs(130)));
+        });
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_plain_deadlock_is_one_step_in_the_history() {
+    let work = Work::new();
+    let health = stuck_on(Dependency::up().db(), &work);
+    let _job = work.begin();
+    time_until(&health, Failing).await.unwrap();
+    let report = health.report(Live).await;
+    let steps: Vec<_> = report.check("work").unwrap().history().map(|it| it.status()).collect();
+    assert_eq!(steps, [Passing, Failing]);
 }
 
 #[tokio::test(start_paused = true)]

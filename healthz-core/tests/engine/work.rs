@@ -1,6 +1,9 @@
 //! The sources of `Work`. The model has random schedules for `stuck_after`.
 
+use std::future::pending;
+
 use healthz_core::{Check, Failure, Health, Source, Work};
+use tokio::time::timeout;
 
 use crate::support::*;
 
@@ -9,8 +12,10 @@ fn stuck(work: &Work) -> Health {
 }
 
 fn end(work: &Work, succeeded: u32, failed: u32) {
-    (0..succeeded).for_each(|_| work.begin().succeed());
-    (0..failed).for_each(|n| work.begin().fail(format!("job {n} broke")));
+    // One call site, so that they are jobs of one kind.
+    let begin = || work.begin();
+    (0..succeeded).for_each(|_| begin().succeed());
+    (0..failed).for_each(|n| begin().fail(format!("job {n} broke")));
 }
 
 async fn measured(health: &Health) -> Vec<(String, f64)> {
@@ -50,15 +55,94 @@ async fn the_time_of_dropped_jobs_adds_up_and_a_watcher_hears_it() {
         let _job = work.begin();
         sleep(secs(11)).await;
     }
-    sleep(secs(3600)).await;
+    sleep(secs(59)).await;
     assert_eq!(health.status(Live).await, Passing);
 
     let (job, began) = (work.begin(), tokio::time::Instant::now());
     assert_eq!(changes.next().await.unwrap().reason(), "work: STUCK");
     assert_eq!(began.elapsed(), secs(5));
     drop(job);
-    sleep(secs(3600)).await;
+    sleep(secs(119)).await;
     assert_eq!(health.status(Live).await, Failing);
+    sleep(secs(1)).await;
+    assert_eq!(health.status(Live).await, Passing);
+}
+
+#[tokio::test(start_paused = true)]
+async fn dropped_time_is_forgotten_after_a_quiet_spell_as_long_as_the_limit() {
+    for (quiet, status) in [(59, Failing), (60, Passing)] {
+        let work = Work::new();
+        let health = stuck(&work);
+        for pause in [quiet, 0] {
+            let _ =
+                timeout(secs(40), work.run("mail", secs(60), pending::<Result<(), u8>>())).await;
+            sleep(secs(pause)).await;
+        }
+        assert_eq!(health.status(Live).await, status);
+    }
+}
+
+async fn detail(health: &Health) -> String {
+    let report = health.report(Ready).await;
+    let failure = report.checks().find_map(|check| check.failure());
+    failure.and_then(Failure::private_detail).unwrap_or_default().into()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_job_with_a_limit_is_judged_alone_and_one_without_can_only_degrade() {
+    let work = Work::new();
+    let health = health([Check::liveness("work", work.stuck_after(secs(600)).for_requests())]);
+    let (_unlimited, line) = (work.begin(), line!());
+    sleep(secs(3600)).await;
+    assert_eq!(health.status(Live).await, Degraded);
+    assert!(detail(&health).await.contains(&format!("work.rs:{line} has waited 1h")));
+
+    let stuck = work.clone();
+    tokio::spawn(async move { stuck.run("mail", secs(5), pending::<Result<(), u8>>()).await });
+    for _ in 0..5 {
+        assert_eq!(health.status(Live).await, Degraded);
+        work.run("tick", secs(5), async { Ok::<_, u8>(()) }).await.unwrap();
+        sleep(secs(1)).await;
+    }
+    assert_eq!(health.status(Live).await, Failing);
+    assert!(detail(&health).await.contains("mail has waited 5s (1 in flight, 0 given up)"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_early_error_in_a_named_job_is_a_failure_and_not_a_stuck_job() {
+    let work = Work::new();
+    let errors = work.errors_within(secs(600));
+    let health = health([Check::liveness("work", work.stuck_after(secs(60)))]);
+    for _ in 0..20 {
+        let job = async {
+            sleep(secs(10)).await;
+            "no number".parse::<u8>()
+        };
+        assert!(work.run("parse", secs(60), job).await.is_err());
+        assert_eq!(health.status(Live).await, Passing);
+    }
+    assert_eq!(
+        errors.check().await.unwrap_err().private_detail(),
+        Some("parse has failed 20 of 20 times, last with ERROR: invalid digit found in string")
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_names_of_jobs_are_bounded_and_the_worst_few_are_named() {
+    let work = Work::new();
+    let health = stuck(&work);
+    for n in 0..3000 {
+        let (work, name) = (work.clone(), format!("job {n}"));
+        tokio::spawn(async move { work.run(&name, secs(60), pending::<Result<(), u8>>()).await });
+        sleep(ms(1)).await;
+    }
+    sleep(secs(60)).await;
+    assert_eq!(work.open().len(), 1001);
+    let detail = detail(&health).await;
+    assert!(
+        detail.starts_with("job 0 has waited 1m 3s") && detail.contains("and 998 more"),
+        "{detail}"
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -71,7 +155,8 @@ async fn a_job_that_a_panic_drops_has_failed() {
         std::panic::resume_unwind(Box::new(()));
     });
     assert!(task.await.is_err());
-    assert_eq!(errors.check().await.unwrap_err().private_detail(), Some("PANIC"));
+    let failure = errors.check().await.unwrap_err();
+    assert!(failure.private_detail().unwrap().ends_with("1 of 1 times, last with PANIC"));
 }
 
 #[tokio::test(start_paused = true)]
@@ -98,7 +183,10 @@ async fn fail_above_takes_an_instance_out_and_it_returns_without_traffic() {
     end(&work, 0, 1);
     let report = health.report(Ready).await;
     let failure = report.check("errors").unwrap().failure().unwrap();
-    assert_eq!((report.status(), failure.private_detail()), (Failing, Some("ERROR: job 0 broke")));
+    assert_eq!(report.status(), Failing);
+    assert!(
+        failure.private_detail().unwrap().ends_with("19 of 21 times, last with ERROR: job 0 broke")
+    );
     sleep(secs(59)).await;
     assert_eq!(health.status(Ready).await, Failing);
     sleep(secs(1)).await;
@@ -110,11 +198,21 @@ async fn a_share_at_the_threshold_does_not_flood_the_log() {
     let (work, log) = (Work::new(), Log::capture());
     let _health = health([Check::readiness("errors", work.errors_within(secs(60)))]);
     for _ in 0..3000 {
-        work.begin().succeed();
-        work.begin().fail(Failure::new("BROKEN"));
+        end(&work, 1, 1);
         sleep(ms(1)).await;
     }
-    assert!((2..=10).contains(&log.lines().len()), "{:?}", log.lines());
+    assert_eq!(log.lines().len(), 1, "{:?}", log.lines());
+}
+
+#[tokio::test(start_paused = true)]
+async fn errors_pass_again_below_a_quarter() {
+    for (succeeded, status) in [(30, Degraded), (31, Passing)] {
+        let work = Work::new();
+        let health = health([Check::readiness("errors", work.errors_within(secs(60)))]);
+        end(&work, 0, 10);
+        end(&work, succeeded, 0);
+        assert_eq!(health.status(Ready).await, status);
+    }
 }
 
 #[tokio::test(start_paused = true)]

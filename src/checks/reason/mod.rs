@@ -27,16 +27,12 @@ pub use healthz_core::reason::*;
 
 use crate::Failure;
 
-/// Every connection is in use. As a check's result, it is a warning.
-pub const BUSY: &str = "BUSY";
 /// Someone else changed the Kubernetes object at the same time.
 pub const CONFLICT: &str = "CONFLICT";
 /// The file is damaged, or is not a database.
 pub const CORRUPT: &str = "CORRUPT";
 /// The connection broke, or the pool was closed.
 pub const DISCONNECTED: &str = "DISCONNECTED";
-/// Connections, descriptors or memory have run out.
-pub const EXHAUSTED: &str = "EXHAUSTED";
 /// The credentials are right, but a permission is missing.
 pub const FORBIDDEN: &str = "FORBIDDEN";
 /// Memory is near its limit. It is a warning.

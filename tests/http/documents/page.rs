@@ -45,6 +45,11 @@ fn datetime(time: SystemTime) -> String {
     format!("datetime=\"{:.3}\"", k8s_openapi::jiff::Timestamp::try_from(time).unwrap())
 }
 
+/// The page shows the times of the real clock, to the second.
+fn let_a_second_pass() {
+    std::thread::sleep(secs(1));
+}
+
 /// Makes one change, and gives its time. The history has the times of the real clock.
 async fn change(health: &Health, flag: &Flag, failure: Option<Failure>) -> String {
     std::thread::sleep(ms(2));
@@ -218,8 +223,8 @@ async fn a_tolerated_failure_says_when_it_will_count() {
     let ask =
         mount(Endpoints::new(health([Check::readiness("db", db.clone()).tolerate(secs(630))])));
     db.fail(Failure::new("REFUSED"));
-    let until = ["takes traffic until ", " UTC (10 min from now), unless db recovers."];
-    let card = ["Degraded since ", "It will count at ", " UTC, in 10 min."];
+    let until = ["takes traffic until ", " UTC (10 min 30 s from now), unless db recovers."];
+    let card = ["Degraded since ", "It will count at ", " UTC, in 10 min 30 s."];
     assert_in_order(&text(&ask, "/readyz").await, &[&until[..], &card].concat());
     assert_in_order(&text(&ask, "/livez").await, &until);
     tokio::time::sleep(secs(630)).await;
@@ -259,6 +264,8 @@ async fn an_outage_tells_the_time_of_failing_from_that_of_being_degraded() {
     for failure in [Failure::warning, Failure::new, Failure::warning, Failure::new] {
         change(&health, &db, Some(failure("BUSY"))).await;
     }
+    assert!(!text(&ask, "/readyz").await.contains("Not passing since"), "the same time twice");
+    let_a_second_pass();
     let last = change(&health, &db, Some(Failure::warning("BUSY"))).await;
     let report = health.report(Probe::Ready).await;
     let times: Vec<_> = report.check("db").unwrap().history().rev().map(Change::time).collect();
@@ -301,7 +308,9 @@ async fn each_outage_has_its_start_its_worst_state_and_its_end() {
         ],
     );
 
-    for failure in [warn("BUSY"), fail("REFUSED"), fail("TIMEOUT")] {
+    times.push(change(&health, &db, warn("BUSY")).await);
+    let_a_second_pass();
+    for failure in [fail("REFUSED"), fail("TIMEOUT")] {
         times.push(change(&health, &db, failure).await);
     }
     assert_in_order(
@@ -323,6 +332,7 @@ async fn an_outage_with_more_changes_than_the_history_holds_is_not_given_a_later
     let health = health([Check::readiness("db", db.clone())]);
     let ask = mount(Endpoints::new(health.clone()));
     let start = change(&health, &db, Some(Failure::new("FIRST"))).await;
+    let_a_second_pass();
     for count in 0..20 {
         change(&health, &db, Some(Failure::new(format!("R{count}")))).await;
     }
@@ -433,4 +443,31 @@ async fn the_long_error_of_one_backend_does_not_hide_the_next() {
     let health = health([Check::readiness("cloud", cloud.build().unwrap())]);
     let page = text(&mount(Endpoints::new(health).details(Details::always())), "/readyz").await;
     assert_in_order(&page, &["first (xxx", "second (REFUSED)", "first: yyy", "second: no route"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn it_says_that_a_restart_is_due_or_what_holds_it_back() {
+    let (work, down) = (healthz::Work::new(), Alarm::new());
+    let health = health([
+        Check::readiness("db", down.clone()).tolerate(secs(86_400)),
+        Check::liveness("work", work.stuck_after(secs(315))).excused_by("db"),
+    ]);
+    let ask = mount(Endpoints::new(health));
+    let _old = work.begin();
+    tokio::time::sleep(secs(315)).await;
+    let page = text(&ask, "/readyz").await;
+    assert_in_order(&page, &["no traffic, and a restart is due.", "so a restart is due."]);
+    assert!(!page.contains("page.rs"), "a name is a private detail: {page}");
+
+    down.raise();
+    assert_in_order(&text(&ask, "/readyz").await, &["No restart is due while db is in trouble."]);
+    down.clear();
+    let page = text(&ask, "/readyz").await;
+    let texts = ["takes traffic. A restart will be due at ", "(5 min 15 s from now), unless work"];
+    assert_in_order(&page, &texts);
+    assert_in_order(&page, &["db is back, so this check gets time to recover. A restart will be"]);
+    assert!(!page.contains("excused by db"), "{page}");
+
+    work.begin().succeed();
+    assert_in_order(&text(&ask, "/readyz").await, &["No restart is due while other work succeeds"]);
 }

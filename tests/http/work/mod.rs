@@ -1,143 +1,168 @@
-//! Faults of the service itself, and what must not be taken for one.
+//! Faults of the service itself, and what must not be taken for one. Pings, 404s, 401s and probes
+//! flow beside each.
 
 mod apps;
+mod incidents;
 mod tower_only;
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use healthz::Status::{Degraded, Failing, Passing};
 use healthz::{Alarm, Check, Health, Probe, Status, Work};
-use tokio::sync::Semaphore;
-use tokio::task::{LocalSet, spawn_local};
-use tokio::time::{sleep, timeout};
+use tokio::task::{JoinSet, LocalSet, spawn_local};
+use tokio::time::{Instant, sleep, timeout};
 
-use self::apps::Client;
-use crate::support::{health, secs};
+use self::apps::{Client, Handler, Handlers, WORKS};
+use crate::support::{health, ms, secs};
 
-const PERMITS: u32 = 4;
 const NEVER: Duration = Duration::MAX;
+const LIMIT: Duration = secs(600);
+
+/// A path, the time between two requests for it, and how long each client waits.
+type Flow<'a> = (&'a str, Duration, Duration);
+
+const NOISE: [Flow<'_>; 3] =
+    [("/ping", secs(2), NEVER), ("/wp-admin", secs(3), NEVER), ("/private", secs(20), NEVER)];
 
 struct Service {
     health: Health,
+    work: Work,
     client: Client,
-    permits: Arc<Semaphore>,
+    handlers: Handlers,
     db_is_down: Alarm,
 }
 
-/// Runs `test` with the layer, and then with the middleware.
+/// What the probes saw while some traffic flowed. Times count from its start.
+#[derive(Debug, Default)]
+struct Seen {
+    named_at: Option<Duration>,
+    restart_at: Option<Duration>,
+    /// How often readiness changed its status.
+    changes: usize,
+    /// That of the last check that did not pass.
+    detail: String,
+}
+
+/// Runs `test` with the layer, and then with the middleware. The checks are those of the one call.
 async fn with_both(test: impl AsyncFn(Service)) {
     for framework in ["axum", "actix-web"] {
         println!("with {framework}");
-        let (work, db_is_down) = (Work::new(), Alarm::new());
+        let (work, db_is_down, handlers) = (Work::new(), Alarm::new(), Handlers::default());
         let health = health([
             Check::readiness("db", db_is_down.clone()).tolerate(NEVER),
-            Check::liveness("work", work.stuck_after(secs(60))).excused_by("db"),
+            Check::liveness("work", work.stuck_after(LIMIT).for_requests()).excused_by_readiness(),
             Check::readiness("errors", work.errors_within(secs(60))),
         ]);
-        let permits = Arc::new(Semaphore::new(PERMITS as usize));
         let client = match framework {
-            "axum" => apps::axum(&work, &health, permits.clone()),
-            _ => apps::actix(&work, &health, permits.clone()).await,
+            "axum" => apps::axum(&work, &health, handlers.clone()),
+            _ => apps::actix(&work, &health, handlers.clone()).await,
         };
-        LocalSet::new().run_until(test(Service { health, client, permits, db_is_down })).await;
+        LocalSet::new()
+            .run_until(test(Service { health, work, client, handlers, db_is_down }))
+            .await;
     }
 }
 
 impl Service {
-    /// Each second, sends a request for each path, whose client hangs up after `patience`, and a
-    /// probe through the same layer. Gives the worst status that liveness and readiness have had.
-    async fn load(&self, seconds: u32, paths: &[&str], patience: Duration) -> (Status, Status) {
-        let mut worst = (Passing, Passing);
-        for _ in 0..seconds {
-            for path in paths {
-                spawn_local(timeout(patience, (self.client)(path, None)));
-            }
-            sleep(secs(1)).await;
-            let (code, _) = (self.client)("/livez", None).await;
-            let live = self.health.status(Probe::Live).await;
-            assert_eq!(code == 200, live.is_healthy());
-            worst = (worst.0.max(live), worst.1.max(self.health.status(Probe::Ready).await));
+    /// Sends `flows` and the noise for `length`. Requests that are still open then go on.
+    async fn load(&self, length: Duration, flows: &[Flow<'_>]) -> Seen {
+        let mut senders = JoinSet::new();
+        for &(path, period, patience) in flows.iter().chain(&NOISE) {
+            let (client, path) = (self.client.clone(), path.to_owned());
+            senders.spawn_local(async move {
+                loop {
+                    spawn_local(timeout(patience, client(&path, None)));
+                    sleep(period).await;
+                }
+            });
         }
-        worst
+        let (start, mut seen, mut last) = (Instant::now(), Seen::default(), Passing);
+        while start.elapsed() < length {
+            sleep(secs(5)).await;
+            // Through the same layer, and from the cache if that holds.
+            let is_live = (self.client)("/livez", None).await == 200;
+            assert_eq!(is_live, self.health.report(Probe::Live).await.is_healthy());
+            let report = self.health.report(Probe::Ready).await;
+            let own = ["work", "errors"].map(|name| report.check(name).unwrap());
+            if let Some(failure) = own.iter().find_map(|check| check.failure()) {
+                seen.named_at.get_or_insert(start.elapsed());
+                seen.detail = failure.private_detail().unwrap().into();
+            }
+            if !is_live {
+                seen.restart_at.get_or_insert(start.elapsed());
+            }
+            seen.changes += usize::from(std::mem::replace(&mut last, report.status()) != last);
+        }
+        seen
     }
 
-    async fn last_error(&self) -> String {
-        let report = self.health.report(Probe::Ready).await;
-        report.check("errors").unwrap().failure().unwrap().private_detail().unwrap().into()
+    /// Lets each path succeed once.
+    async fn warm_up(&self, flows: &[Flow<'_>]) {
+        for (path, ..) in flows {
+            assert_eq!((self.client)(path, None).await, 200);
+        }
+    }
+
+    async fn live(&self) -> Status {
+        self.health.status(Probe::Live).await
+    }
+
+    async fn deadlock(&self) {
+        self.warm_up(&USERS).await;
+        self.handlers.set(&[("*", Handler::Hangs)]);
+        assert!(self.load(secs(620), &USERS).await.restart_at.is_some());
     }
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_deadlock_is_noticed_also_when_clients_hang_up() {
-    for patience in [NEVER, secs(2)] {
-        with_both(async |service| {
-            assert_eq!(service.load(100, &["/ok"], patience).await, (Passing, Passing));
-            let held = service.permits.acquire_many(PERMITS).await;
-            assert_eq!(service.load(59, &["/ok"], patience).await, (Passing, Passing));
-            assert_eq!(service.load(1, &["/ok"], patience).await, (Failing, Failing));
-            drop(held);
-            assert_eq!(service.load(1, &["/ok"], patience).await, (Passing, Passing));
-        })
-        .await;
-    }
-}
+const USERS: [Flow<'_>; 1] = [("/users/7?token=hunter2", secs(5), secs(30))];
 
 #[tokio::test(start_paused = true)]
-async fn a_timeout_inside_hides_no_deadlock_and_is_no_fault_while_other_requests_end() {
+async fn the_evidence_has_the_pattern_the_counts_and_the_way_out() {
     with_both(async |service| {
-        assert_eq!(service.load(100, &["/timeout", "/ok"], NEVER).await, (Passing, Passing));
-        assert_eq!(service.load(61, &["/timeout"], NEVER).await.0, Failing);
+        service.warm_up(&USERS).await;
+        service.handlers.set(&[("*", Handler::Hangs)]);
+        service.load(secs(60), &USERS).await;
+        sleep(secs(31)).await;
+        assert_eq!(
+            service.load(secs(5), &[]).await.detail,
+            "GET /users/{id} has waited 1m 25s (0 in flight, 12 given up). If no request succeeds, \
+             this fails in 8m 35s. If it is meant to wait, call `work.ignore(\"GET /users/{id}\")`"
+        );
     })
     .await;
 }
 
 #[tokio::test(start_paused = true)]
-async fn leaked_permits_are_noticed() {
+async fn the_first_success_ends_it_and_so_do_two_minutes_without_a_waiting_request() {
     with_both(async |service| {
-        assert_eq!(service.load(70, &["/leak", "/ok"], secs(5)).await.0, Failing);
+        service.deadlock().await;
+        service.handlers.set(&[("*", WORKS)]);
+        service.warm_up(&USERS).await;
+        assert_eq!(service.live().await, Passing);
+
+        service.deadlock().await;
+        // The last client leaves 25 s from now.
+        service.load(secs(140), &[]).await;
+        assert_eq!(service.live().await, Failing);
+        service.load(secs(10), &[]).await;
+        assert_eq!(service.health.status(Probe::Ready).await, Passing);
     })
     .await;
 }
 
 #[tokio::test(start_paused = true)]
-async fn one_route_that_hangs_only_degrades() {
+async fn an_ignored_route_is_not_judged_and_vouches_for_nothing() {
     with_both(async |service| {
-        assert_eq!(service.load(300, &["/hang", "/ok"], NEVER).await, (Degraded, Degraded));
-    })
-    .await;
-}
+        let polls = [("/poll", secs(5), secs(30))];
+        service.warm_up(&polls).await;
+        ["get /poll", "/ping", "GET /nested/ping"].iter().for_each(|it| service.work.ignore(it));
+        service.handlers.set(&[("poll", Handler::Hangs)]);
+        assert_eq!(service.load(secs(700), &polls).await.named_at, None);
 
-#[tokio::test(start_paused = true)]
-async fn only_500s_or_only_panics_are_noticed_and_restart_nothing() {
-    for (path, error) in [
-        ("/500", "HTTP 500 Internal Server Error"),
-        ("/panic", "PANIC: the index is out of bounds"),
-    ] {
-        with_both(async |service| {
-            assert_eq!(service.load(100, &[path], NEVER).await, (Passing, Degraded));
-            assert_eq!(service.last_error().await, error);
-        })
-        .await;
-    }
-}
-
-#[tokio::test(start_paused = true)]
-async fn an_idle_day_an_open_stream_and_a_client_s_mistakes_are_no_fault() {
-    with_both(async |service| {
-        let _stream = (service.client)("/ok", None).await;
-        sleep(secs(86_400)).await;
-        assert_eq!(service.load(100, &[], NEVER).await, (Passing, Passing));
-        assert_eq!(service.load(100, &["/400", "/404"], NEVER).await, (Passing, Passing));
-    })
-    .await;
-}
-
-#[tokio::test(start_paused = true)]
-async fn overload_and_a_client_that_provokes_errors_fail_no_probe() {
-    with_both(async |service| {
-        assert_eq!(service.load(100, &["/500", "/500", "/ok"], NEVER).await, (Passing, Degraded));
-        assert_eq!(service.load(600, &["/slow"], NEVER).await, (Degraded, Degraded));
+        service.warm_up(&USERS).await;
+        service.handlers.set(&[("*", Handler::Hangs)]);
+        let pings = [USERS[0], ("/ping", ms(500), NEVER), ("/nested/ping", ms(500), NEVER)];
+        assert_eq!(service.load(secs(600), &pings).await.restart_at, Some(LIMIT));
     })
     .await;
 }
@@ -145,38 +170,43 @@ async fn overload_and_a_client_that_provokes_errors_fail_no_probe() {
 #[tokio::test(start_paused = true)]
 async fn a_slow_upload_is_not_stuck_but_its_handler_can_be() {
     with_both(async |service| {
-        let upload = spawn_local((service.client)("/ok", Some(secs(100))));
-        spawn_local(timeout(secs(250), (service.client)("/ok", Some(secs(100)))));
-        assert_eq!(service.load(301, &[], NEVER).await, (Passing, Passing));
-        assert_eq!(upload.await.unwrap().0, 200);
+        service.warm_up(&USERS).await;
+        let upload = || (service.client)("/users/1", Some(secs(300)));
+        for _ in 0..5 {
+            spawn_local(timeout(secs(800), upload()));
+        }
+        let whole = spawn_local(upload());
+        assert_eq!(service.load(secs(905), &[]).await.named_at, None);
+        assert_eq!(whole.await.unwrap(), 200);
 
-        spawn_local((service.client)("/hang", Some(secs(100))));
-        assert_eq!(service.load(359, &[], NEVER).await.0, Passing);
-        assert_eq!(service.load(1, &[], NEVER).await.0, Failing);
+        service.handlers.set(&[("*", Handler::Hangs)]);
+        (0..5).for_each(|_| drop(spawn_local(upload())));
+        assert_eq!(service.load(secs(1500), &[]).await.restart_at, Some(secs(900) + LIMIT));
     })
     .await;
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_shared_outage_and_its_recovery_restart_nothing() {
+async fn after_a_shared_outage_the_service_gets_the_whole_limit() {
     with_both(async |service| {
-        let held = service.permits.acquire_many(PERMITS).await;
+        service.warm_up(&USERS).await;
+        service.handlers.set(&[("*", Handler::Hangs)]);
         service.db_is_down.raise();
-        assert_eq!(service.load(600, &["/ok"], secs(5)).await, (Degraded, Degraded));
+        assert_eq!(service.load(secs(900), &USERS).await.restart_at, None);
         service.db_is_down.clear();
-        assert_eq!(service.load(50, &["/ok"], secs(5)).await, (Degraded, Degraded));
-        drop(held);
-        assert_eq!(service.load(100, &["/ok"], secs(5)).await, (Passing, Passing));
+        assert_eq!(service.load(LIMIT, &USERS).await.restart_at, Some(LIMIT));
     })
     .await;
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_long_request_during_a_drain_restarts_nothing() {
+async fn what_gets_stuck_during_a_drain_restarts_nothing() {
     with_both(async |service| {
-        service.load(10, &["/hang"], NEVER).await;
+        service.warm_up(&USERS).await;
+        service.handlers.set(&[("*", Handler::Hangs)]);
         service.health.drain();
-        assert_eq!(service.load(100, &[], NEVER).await.0, Degraded);
+        service.load(secs(700), &USERS).await;
+        assert_eq!(service.live().await, Degraded);
     })
     .await;
 }

@@ -4,43 +4,115 @@ use std::convert::Infallible;
 use std::future::pending;
 
 use axum::body::Body;
+use futures_util::stream;
 use healthz::tower::WorkLayer;
 use healthz::{Source, Work};
 use http::{Request, Response, StatusCode};
+use http_body_util::{BodyExt, Limited};
 use tokio::time::{sleep, timeout};
 use tower::{Layer, ServiceBuilder, ServiceExt, service_fn};
 use tower_http::timeout::TimeoutLayer;
 
-use crate::support::{free_address, reason, secs, serve};
+use crate::support::{free_address, ms, reason, secs, serve};
+
+/// Answers `/`, and hangs for any other path once it has read the body.
+async fn handle<B: hyper::body::Body>(request: Request<B>) -> Result<Response<Body>, Infallible> {
+    let hangs = request.uri().path() != "/";
+    let _ = request.into_body().collect().await;
+    sleep(if hangs { secs(86_400) } else { ms(1) }).await;
+    Ok(Response::default())
+}
+
+fn post(path: &str, body: Body) -> Request<Body> {
+    Request::post(path).body(body).unwrap()
+}
 
 #[tokio::test(start_paused = true)]
 async fn a_timeout_outside_hides_no_deadlock() {
     let work = Work::new();
-    let app = axum::Router::new().fallback(pending::<()>).layer(WorkLayer::new(work.clone()));
-    let app = app.layer(TimeoutLayer::with_status_code(StatusCode::GATEWAY_TIMEOUT, secs(10)));
-    for expected in ["", "", "STUCK"] {
-        assert_eq!(app.clone().oneshot(Request::new(Body::empty())).await.unwrap().status(), 504);
-        assert_eq!(reason(&work.stuck_after(secs(30))).await, expected);
-        sleep(secs(100)).await;
+    let stuck = work.stuck_after(secs(50));
+    let app = ServiceBuilder::new()
+        .layer(TimeoutLayer::with_status_code(StatusCode::GATEWAY_TIMEOUT, secs(10)))
+        .layer(WorkLayer::new(work))
+        .service_fn(handle);
+    app.clone().oneshot(post("/", Body::empty())).await.unwrap();
+    for expected in ["", "", "", "", "STUCK"] {
+        assert_eq!(app.clone().oneshot(post("/hang", Body::empty())).await.unwrap().status(), 504);
+        assert_eq!(reason(&stuck).await, expected);
+        sleep(secs(40)).await;
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_wait_for_a_limit_inside_counts() {
+async fn a_leaked_permit_inside_counts_and_a_caller_that_stops_asking_does_not() {
     let work = Work::new();
-    let app = service_fn(async |_: Request<()>| Ok::<_, Infallible>(Response::new(())));
+    let stuck = work.stuck_after(secs(60));
     let app =
-        ServiceBuilder::new().layer(WorkLayer::new(work.clone())).concurrency_limit(1).service(app);
-    let leak = app.clone().ready_oneshot().await.unwrap();
-    assert!(timeout(secs(60), app.clone().oneshot(Request::new(()))).await.is_err());
-    assert_eq!(reason(&work.stuck_after(secs(60))).await, "STUCK");
+        ServiceBuilder::new().layer(WorkLayer::new(work)).concurrency_limit(1).service_fn(handle);
+    app.clone().oneshot(post("/", Body::empty())).await.unwrap();
 
-    let waiting = tokio::spawn(app.oneshot(Request::new(())));
-    sleep(secs(1)).await;
+    let (leak, mut kept) = (app.clone().ready_oneshot().await.unwrap(), app.clone());
+    assert!(timeout(secs(5), kept.ready()).await.is_err());
+    sleep(secs(3600)).await;
+    assert_eq!(reason(&stuck).await, "");
+
+    for _ in 0..5 {
+        assert!(timeout(secs(12), app.clone().oneshot(post("/", Body::empty()))).await.is_err());
+    }
+    assert_eq!(reason(&stuck).await, "STUCK");
     drop(leak);
-    waiting.await.unwrap().unwrap();
-    sleep(secs(600)).await;
-    assert_eq!(reason(&work.stuck_after(secs(60))).await, "");
+    kept.oneshot(post("/", Body::empty())).await.unwrap();
+    assert_eq!(reason(&stuck).await, "");
+}
+
+#[tokio::test(start_paused = true)]
+async fn slow_uploads_with_a_body_of_another_type_cause_no_restart_and_a_deadlock_does() {
+    let work = Work::new();
+    let stuck = work.stuck_after(secs(60));
+    let app = ServiceBuilder::new()
+        .map_request(|request: Request<Body>| request.map(|body| Limited::new(body, 1000)))
+        .layer(WorkLayer::new(work))
+        .service_fn(handle);
+    app.clone().oneshot(post("/", Body::empty())).await.unwrap();
+    let silent = || post("/", Body::from_stream(stream::pending::<Result<String, Infallible>>()));
+    let hanging = || Request::get("/hang").body(Body::empty()).unwrap();
+    for (request, expected) in [(&silent as &dyn Fn() -> _, "~STUCK"), (&hanging, "STUCK")] {
+        (0..5).for_each(|_| drop(tokio::spawn(app.clone().oneshot(request()))));
+        sleep(secs(61)).await;
+        assert_eq!(reason(&stuck).await, expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn made_up_methods_neither_grow_the_names_nor_crowd_out_a_real_one() {
+    let work = Work::new();
+    let stuck = work.stuck_after(secs(60));
+    let app = WorkLayer::new(work.clone()).layer(service_fn(async |request: Request<Body>| {
+        let response = Response::builder().header("content-type", "application/grpc");
+        match request.uri().path().rsplit('/').next().unwrap().split('_').next().unwrap() {
+            "Hang" => pending().await,
+            "Unknown" => response.header("grpc-status", "12").body(()),
+            _ => Response::builder().body(()),
+        }
+    }));
+    let call = |method: &str, path: String| {
+        let request = Request::builder().method(method).uri(path);
+        let request = request.header("content-type", "application/grpc").body(Body::empty());
+        app.clone().oneshot(request.unwrap())
+    };
+    for n in 0..3000 {
+        call("POST", format!("/shop.Orders/Unknown_{n}")).await.unwrap();
+        call("POST", format!("/users/{n}")).await.unwrap();
+        call(&format!("M{n}"), "/".into()).await.unwrap();
+    }
+    tokio::spawn(call("POST", "/shop.Orders/Hang".into()));
+    sleep(secs(61)).await;
+    let failure = stuck.check().await.unwrap_err();
+    assert!(failure.private_detail().unwrap().starts_with("/shop.Orders/Hang has waited"));
+
+    (0..3000).for_each(|n| drop(tokio::spawn(call("POST", format!("/shop.Orders/Hang_{n}")))));
+    sleep(secs(1)).await;
+    assert_eq!(work.open().len(), 1001);
 }
 
 #[tokio::test]

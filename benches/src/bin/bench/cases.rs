@@ -124,10 +124,10 @@ pub async fn case(name: &str, checks: usize) -> Case {
         "request for the app" => tower(wrapped(), "/"),
         "watched request" => tower(WorkLayer::new(judged_work()).layer(app()), "/"),
         "watched request in Router::layer" => {
-            tower(app().layer(WorkLayer::new(judged_work())), "/")
+            many_routes(checks, |app| app.layer(WorkLayer::new(judged_work())))
         }
         "request in an empty Router::layer" => {
-            tower(app().layer(tower::layer::util::Identity::new()), "/")
+            many_routes(checks, |app| app.layer(tower::layer::util::Identity::new()))
         }
         "watched actix request" => {
             actix(actix_app().wrap(WorkMiddleware::new(judged_work())), "/").await
@@ -212,15 +212,28 @@ pub async fn case(name: &str, checks: usize) -> Case {
     }
 }
 
-fn tower<S: Service<Request, Response = Response, Error = Infallible> + Clone + 'static>(
-    service: S,
-    target: &'static str,
-) -> Case {
-    let uri = Uri::from_static(target);
+/// Asks each of this many routes in turn.
+fn many_routes(routes: usize, layer: impl FnOnce(Router) -> Router) -> Case {
+    let route = |app: Router, n| app.route(&format!("/api/r{n}/{{id}}"), get(|| async { "ok" }));
+    let app = layer((0..routes).fold(Router::new(), route)).with_state(());
+    in_turn(app, (0..routes).map(|n| Uri::from_static(format!("/api/r{n}/7").leak())).collect())
+}
+
+fn tower<S>(service: S, target: &'static str) -> Case
+where
+    S: Service<Request, Response = Response, Error = Infallible> + Clone + 'static,
+{
+    in_turn(service, [Uri::from_static(target)].into())
+}
+
+fn in_turn<S>(service: S, uris: Rc<[Uri]>) -> Case
+where
+    S: Service<Request, Response = Response, Error = Infallible> + Clone + 'static,
+{
     Box::new(move |count| {
-        let (mut service, uri) = (service.clone(), uri.clone());
+        let (mut service, uris) = (service.clone(), uris.clone());
         Box::pin(async move {
-            for _ in 0..count {
+            for uri in uris.iter().cycle().take(count) {
                 let mut request = Request::new(Body::empty());
                 *request.uri_mut() = uri.clone();
                 let mut response = black_box(

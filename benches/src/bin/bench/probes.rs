@@ -28,7 +28,9 @@ const SIZED: [&str; 13] = [
     "Backends::pick",
     "Health::peek",
 ];
-const UNSIZED: [&str; 15] = [
+/// Their size is the number of routes.
+const ROUTED: [&str; 2] = ["watched request in Router::layer", "request in an empty Router::layer"];
+const UNSIZED: [&str; 13] = [
     "constant axum route",
     "bare service",
     "request for the app",
@@ -40,8 +42,6 @@ const UNSIZED: [&str; 15] = [
     "actix app behind the middleware",
     "Heartbeat::beat",
     "watched request",
-    "watched request in Router::layer",
-    "request in an empty Router::layer",
     "watched actix request",
     "Work::begin and succeed",
 ];
@@ -130,7 +130,11 @@ pub fn report() {
         .into_iter()
         .chain(peers::NAMES)
         .flat_map(|name| SIZES.map(|checks| Row::new(name, checks)));
-    let mut rows: Vec<_> = UNSIZED.into_iter().map(|name| Row::new(name, 1)).chain(sized).collect();
+    let routed = ROUTED.into_iter().flat_map(|name| [1, 500].map(|routes| Row::new(name, routes)));
+    let mut rows: Vec<_> =
+        UNSIZED.into_iter().map(|name| Row::new(name, 1)).chain(routed).collect();
+    let single = rows.len();
+    rows.extend(sized);
     for _ in 0..ROUNDS {
         rows.iter_mut().for_each(|row| row.samples.push(row.sample()));
     }
@@ -143,7 +147,7 @@ pub fn report() {
     println!(
         "Nanoseconds / instructions / allocations\n\n| Case | 1 check | 10 | 100 | 1,000 |\n|---|---|---|---|---|"
     );
-    for rows in rows[UNSIZED.len()..].chunks(SIZES.len()) {
+    for rows in rows[single..].chunks(SIZES.len()) {
         println!(
             "| {} | {} |",
             rows[0].name,
@@ -151,7 +155,11 @@ pub fn report() {
         );
     }
     println!("\n| Case | |\n|---|---|");
-    rows[..UNSIZED.len()].iter().for_each(|row| println!("| {} | {} |", row.name, cell(row)));
+    for row in &rows[..single] {
+        let routes =
+            if row.checks > 1 { format!(", {} routes", row.checks) } else { String::new() };
+        println!("| {}{routes} | {} |", row.name, cell(row));
+    }
 
     // Round by round, since the machine's speed drifts.
     let samples = |(name, checks)| {
@@ -225,16 +233,10 @@ pub fn report() {
             ratio(("watched request", 1), ("constant axum route", 1)),
         ),
         (
-            "watched request in Router::layer to a constant axum route",
-            ratio(("watched request in Router::layer", 1), ("constant axum route", 1)),
+            "watched request to one in an empty layer, 1 route",
+            ratio((ROUTED[0], 1), (ROUTED[1], 1)),
         ),
-        (
-            "watched request in Router::layer to one in an empty layer",
-            ratio(
-                ("watched request in Router::layer", 1),
-                ("request in an empty Router::layer", 1),
-            ),
-        ),
+        ("the same with 500 routes", ratio((ROUTED[0], 500), (ROUTED[1], 500))),
         (
             "watched actix request to the actix app",
             ratio(("watched actix request", 1), ("actix app", 1)),

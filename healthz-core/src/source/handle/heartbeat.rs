@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::{Handle, Limit, Reading, source_is_handle};
+use super::{Handle, Reading, source_is_handle};
 use crate::clock::Moment;
 use crate::error::ConfigError;
 use crate::failure::{Failure, Kind};
@@ -181,7 +181,7 @@ impl Pulse {
 
 impl Handle for Pulse {
     fn read(&self, now: Moment) -> Reading {
-        Reading { limit: Some(Limit::of(self.limit)), ..self.judge(now) }
+        Reading { limit: Some(self.limit), ..self.judge(now) }
     }
 
     fn changed(&self) -> &Signal {

@@ -2,21 +2,17 @@
 
 mod flag;
 mod heartbeat;
-mod limit;
 mod runtime;
 mod task;
-mod work;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 pub(super) use self::flag::Stored;
 pub use self::flag::{Alarm, Flag};
 pub use self::heartbeat::Heartbeat;
-pub(crate) use self::limit::Limit;
 pub use self::runtime::Watchdog;
 pub use self::task::TaskWatchdog;
-pub(crate) use self::work::note_probe;
-pub use self::work::{Job, RequestJob, StuckWork, Upload, Work, WorkErrors};
 use crate::clock::Moment;
 use crate::failure::Outcome;
 use crate::measure::Measurement;
@@ -28,6 +24,9 @@ pub(crate) trait Handle: Send + Sync {
 
     /// Raised after each change that time alone did not cause.
     fn changed(&self) -> &Signal;
+
+    /// A check that excuses it was in trouble until `back_at`. Called before `read`.
+    fn excuse_until(&self, _back_at: Moment, _now: Moment) {}
 
     /// Raised just before it says that its task has ended, which may be the first sign of a drain.
     fn ending(&self) -> Option<&Signal> {
@@ -54,7 +53,12 @@ pub(crate) struct Reading {
     /// When work began that will end a `PENDING`. Probes wait for it as for a run.
     pub(crate) underway: Option<Moment>,
     pub(crate) confirmed: Confirmed,
-    pub(crate) limit: Option<Limit>,
+    /// How long its source may need to show that it works, if it has a limit or a window.
+    pub(crate) limit: Option<Duration>,
+    /// When it has had that long since `excuse_until`, if its time stands still while it is idle.
+    pub(crate) recovery_ends_at: Option<Moment>,
+    /// When a warning will become a failure, unless something changes.
+    pub(crate) will_fail_at: Option<Moment>,
     pub(crate) measurements: Vec<Measurement>,
 }
 
@@ -79,6 +83,8 @@ impl Reading {
             underway: None,
             confirmed: Confirmed::Always,
             limit: None,
+            recovery_ends_at: None,
+            will_fail_at: None,
             measurements: Vec::new(),
         }
     }

@@ -7,11 +7,12 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use super::{Handle, Limit, Reading, source_is_handle};
+use super::{Handle, Reading, source_is_handle};
 use crate::clock::Moment;
 use crate::error::ConfigError;
 use crate::failure::{Failure, Kind};
 use crate::log::log;
+use crate::pause::RunningClock;
 use crate::reason;
 use crate::signal::Signal;
 use crate::source::Source;
@@ -25,6 +26,9 @@ use crate::source::Source;
 /// |---|---|
 /// | a second, or a quarter of the limit if that is less | degraded, `LAGGING` |
 /// | the whole limit | failing, `STALLED` |
+///
+/// A pause of the whole process does not count. A process that can open no file or socket cannot
+/// serve either, so that counts like a late wake-up, with the reason `EXHAUSTED`.
 ///
 /// When its last runtime has shut down it fails as `STOPPED`, except during a drain. A wedged
 /// runtime cannot serve this verdict, so pair it with `HealthServer`.
@@ -48,7 +52,8 @@ impl Watchdog {
     /// Watches the current runtime. Outside a runtime it is `PENDING` until one is
     /// [attached](Self::attach).
     pub fn runtime(limit: Duration) -> Self {
-        let runtimes = Runtimes { limit, ticks: Mutex::default(), changed: Signal::default() };
+        let (clock, ticks, changed) = Default::default();
+        let runtimes = Runtimes { limit, clock, ticks, changed };
         let watchdog = Self(Arc::new(runtimes));
         watchdog.attach();
         watchdog
@@ -63,14 +68,21 @@ impl Watchdog {
             );
             return;
         };
+        runtime.spawn(self.ticker());
+    }
+
+    /// Watches whatever polls the future that this gives, for as long as that future exists. Poll it
+    /// beside a server in `main`, whose thread can block while the runtime's workers go on.
+    pub fn ticker(&self) -> impl Future<Output = ()> + Send + use<> {
         let (_stop_on_drop, stopped) = oneshot::channel();
-        let due = Moment::now() + self.0.period();
+        let (due, period) = (self.0.clock.now() + self.0.period(), self.0.period());
         let id = self.0.change(|ticks| {
             ticks.attached += 1;
-            ticks.running.insert(ticks.attached, Tick { due, was_late: false, _stop_on_drop });
+            let tick = Tick { due, was_late: false, lacks_descriptors: false, _stop_on_drop };
+            ticks.running.insert(ticks.attached, tick);
             ticks.attached
         });
-        runtime.spawn(Ticker { runtimes: Arc::downgrade(&self.0), id }.run(due, stopped));
+        Ticker { runtimes: Arc::downgrade(&self.0), id }.run(Moment::now() + period, stopped)
     }
 }
 
@@ -88,6 +100,7 @@ impl Source for Watchdog {
 #[derive(Debug)]
 struct Runtimes {
     limit: Duration,
+    clock: RunningClock,
     ticks: Mutex<Ticks>,
     changed: Signal,
 }
@@ -100,9 +113,11 @@ struct Ticks {
 
 #[derive(Debug)]
 struct Tick {
+    /// On the running clock.
     due: Moment,
     /// Whether the previous one lagged, so that steady overload reads as steadily degraded.
     was_late: bool,
+    lacks_descriptors: bool,
     _stop_on_drop: oneshot::Sender<()>,
 }
 
@@ -133,24 +148,30 @@ impl Runtimes {
                     .of_kind(Kind::Stopped),
             }));
         };
+        let (now, lag) = self.clock.at(now);
         let (lags_at, stalls_at) = (due + self.long_delay(), due + self.limit);
-        if now >= stalls_at {
-            let detail = format!("a runtime has run nothing for {:.1?}", now.since(due));
-            let outcome = Err(Failure::new(reason::STALLED).detail(detail));
-            Reading { since: Some(stalls_at), ..Reading::steady(outcome) }
-        } else if now >= lags_at || ticks.running.values().any(|tick| tick.was_late) {
-            let detail = format!("tasks wait {:?} or more to run", self.long_delay());
-            let outcome = Err(Failure::warning(reason::LAGGING).detail(detail));
-            Reading { until: stalls_at, ..Reading::steady(outcome) }
+        let (reason, detail) = if ticks.running.values().any(|tick| tick.lacks_descriptors) {
+            (reason::EXHAUSTED, "the process has no file descriptor left".into())
+        } else if now >= stalls_at {
+            (reason::STALLED, format!("a runtime has run nothing for {:.1?}", now.since(due)))
         } else {
-            Reading { until: lags_at, ..Reading::steady(Ok(())) }
+            (reason::LAGGING, format!("tasks wait {:?} or more to run", self.long_delay()))
+        };
+        if now >= stalls_at {
+            let outcome = Err(Failure::new(reason).detail(detail));
+            Reading { since: Some(stalls_at + lag), ..Reading::steady(outcome) }
+        } else if now >= lags_at || ticks.running.values().any(|tick| tick.was_late) {
+            let outcome = Err(Failure::warning(reason).detail(detail));
+            Reading { until: stalls_at + lag, ..Reading::steady(outcome) }
+        } else {
+            Reading { until: lags_at + lag, ..Reading::steady(Ok(())) }
         }
     }
 }
 
 impl Handle for Runtimes {
     fn read(&self, now: Moment) -> Reading {
-        Reading { limit: Some(Limit::of(self.limit)), ..self.judge(now) }
+        Reading { limit: Some(self.limit), ..self.judge(now) }
     }
 
     fn changed(&self) -> &Signal {
@@ -165,19 +186,29 @@ struct Ticker {
 }
 
 impl Ticker {
-    async fn run(self, mut due: Moment, mut stopped: oneshot::Receiver<()>) {
-        while due.limit(&mut stopped).await.is_none() {
+    async fn run(self, mut wakes_at: Moment, mut stopped: oneshot::Receiver<()>) {
+        while wakes_at.limit(&mut stopped).await.is_none() {
             let Some(runtimes) = self.runtimes.upgrade() else { return };
-            let now = Moment::now();
-            let was_late = now >= due + runtimes.long_delay();
-            due = now + runtimes.period();
+            wakes_at = Moment::now() + runtimes.period();
+            let (now, lacks_descriptors) = (runtimes.clock.now(), lacks_descriptors());
             runtimes.change(|ticks| {
-                if let Some(tick) = ticks.running.get_mut(&self.id) {
-                    (tick.due, tick.was_late) = (due, was_late);
+                let Some(tick) = ticks.running.get_mut(&self.id) else { return };
+                let was_exhausted =
+                    std::mem::replace(&mut tick.lacks_descriptors, lacks_descriptors);
+                if !lacks_descriptors {
+                    tick.was_late = now >= tick.due + runtimes.long_delay() && !was_exhausted;
+                    tick.due = now + runtimes.period();
                 }
             });
         }
     }
+}
+
+/// `io::ErrorKind` has no variant for ENFILE and EMFILE, which are 23 and 24 on every Unix.
+fn lacks_descriptors() -> bool {
+    cfg!(unix)
+        && std::fs::File::open("/dev/null")
+            .is_err_and(|it| matches!(it.raw_os_error(), Some(23 | 24)))
 }
 
 impl Drop for Ticker {

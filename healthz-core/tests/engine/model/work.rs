@@ -30,7 +30,9 @@ struct Service {
     responder: Responder,
     /// Each with its start, oldest first.
     jobs: Vec<(u64, Job)>,
+    /// When a job last ended, or the time of the dropped ones was last forgotten.
     last_end: u64,
+    last_drop: u64,
     /// For each second so far, whether a job was in flight.
     was_busy: Vec<bool>,
     probes: Vec<u64>,
@@ -58,8 +60,20 @@ impl Service {
         let stuck = Check::liveness("work", work.stuck_after(secs(limit))).excused_by("db");
         let health = health([stuck, db.failure_threshold(rng.u32(1..3))]);
         let responder = Responder::new(health.clone());
-        let (jobs, last_end, was_busy, probes) = Default::default();
-        Self { limit, began, database, work, health, responder, jobs, last_end, was_busy, probes }
+        let (jobs, last_end, last_drop, was_busy, probes) = Default::default();
+        Self {
+            limit,
+            began,
+            database,
+            work,
+            health,
+            responder,
+            jobs,
+            last_end,
+            last_drop,
+            was_busy,
+            probes,
+        }
     }
 
     fn now(&self) -> u64 {
@@ -70,7 +84,10 @@ impl Service {
         let some_job = rng.usize(..self.jobs.len().max(1));
         match rng.u8(..40) {
             0..=4 => self.jobs.push((self.now(), self.work.begin())),
-            5..=8 if !self.jobs.is_empty() => drop(self.jobs.remove(some_job)),
+            5..=8 if !self.jobs.is_empty() => {
+                drop(self.jobs.remove(some_job));
+                self.last_drop = self.now();
+            }
             9 if !self.jobs.is_empty() => {
                 self.jobs.remove(some_job).1.succeed();
                 self.last_end = self.now();
@@ -86,6 +103,11 @@ impl Service {
                 sleep(secs(1)).await;
                 // So that a run that ends in this instant has ended.
                 tokio::task::yield_now().await;
+                let is_stuck = self.busy(self.last_end, self.now()) >= self.limit;
+                let memory = if is_stuck { 120 } else { self.limit };
+                if self.jobs.is_empty() && self.now() - self.last_drop >= memory {
+                    self.last_end = self.now();
+                }
             }
         }
     }

@@ -1,13 +1,15 @@
 //! One check on the page.
 
 use std::fmt;
+use std::time::Duration;
 
 use super::Html;
 use super::condition::{Badge, Condition};
 use super::episode::{Episode, episodes};
 use super::text::{Brief, Clock, Escaped, Quantity};
-use crate::failure::Failure;
-use crate::probe::Status;
+use crate::failure::{Excuse, Failure};
+use crate::probe::{Class, Status};
+use crate::reason::STUCK;
 use crate::report::CheckReport;
 
 impl Html<'_> {
@@ -57,27 +59,50 @@ impl Html<'_> {
         write!(f, r#"<p class="detail">{}</p>"#, Escaped(detail))
     }
 
-    /// Why a failure does not fail the probe.
+    /// Whether a restart is due, or why the failure does not count.
     fn consequence(
         &self,
         f: &mut fmt::Formatter<'_>,
         check: &CheckReport,
         failure: &Failure,
     ) -> fmt::Result {
-        if check.label.is_optional && !failure.is_warning() {
-            f.write_str(
-                "<p>This check is optional, so it neither stops traffic nor causes a restart.</p>",
-            )
-        } else if let Some(time) = check.fails_at() {
+        let is_liveness = check.class() == Class::Liveness;
+        let excused = if is_liveness { "No restart is due" } else { "The failure is excused" };
+        let sentence = match failure.excuse() {
+            _ if check.label.is_optional && failure.is_warning() => return Ok(()),
+            _ if check.label.is_optional => {
+                "This check is optional, so it neither stops traffic nor causes a restart.".into()
+            }
+            _ if check.causes_restart => "It fails the liveness probe, so a restart is due.".into(),
+            Some(Excuse::InTrouble(name)) => format!("{excused} while {name} is in trouble."),
+            Some(Excuse::NotSeen(name)) => format!("{excused} until {name} has answered."),
+            Some(Excuse::JustBack(name)) => {
+                format!("{name} is back, so this check gets time to recover.")
+            }
+            None if check.fails_at().is_some() && failure.is_warning() => {
+                "It only warns so far.".into()
+            }
+            None if check.fails_at().is_some() => "The failure is tolerated.".into(),
+            None if check.own_status() != check.status() => {
+                "This probe does not require it to pass.".into()
+            }
+            None if is_liveness && failure.is_warning() && failure.reason() == STUCK => {
+                "No restart is due while other work succeeds, while few requests wait, for a route \
+                 that has never succeeded, or for a job that states no limit."
+                    .into()
+            }
+            None if check.status() == Status::Degraded && !failure.is_warning() => {
+                "The failure is tolerated so far.".into()
+            }
+            None => return Ok(()),
+        };
+        write!(f, "<p>{}", Escaped(&sentence))?;
+        if let Some(time) = check.fails_at().filter(|_| !check.label.is_optional) {
             let (clock, wait) = (Clock::new(time, self.now), Brief::between(self.now, time));
-            write!(f, "<p>The failure is tolerated. It will count at {clock}, in {wait}.</p>")
-        } else if check.own_status() != check.status() {
-            f.write_str("<p>This probe does not require it to pass.</p>")
-        } else if check.status() == Status::Degraded && !failure.is_warning() {
-            f.write_str("<p>The failure is tolerated so far.</p>")
-        } else {
-            Ok(())
+            let event = if is_liveness { "A restart will be due" } else { "It will count" };
+            write!(f, " {event} at {clock}, in {wait}.")?;
         }
+        f.write_str("</p>")
     }
 
     fn measurements(&self, f: &mut fmt::Formatter<'_>, check: &CheckReport) -> fmt::Result {
@@ -138,7 +163,9 @@ fn since(f: &mut fmt::Formatter<'_>, episode: &Episode<'_>) -> fmt::Result {
         _ => condition.headline(),
     };
     write!(f, "<p>{state} {span}.</p>")?;
-    let Some(length) = episode.time_at_worst() else { return Ok(()) };
+    // The page shows times to the second, so a shorter lead would give the same time twice.
+    let has_lead = Brief::between(episode.span.start, span.start).0 >= Duration::from_secs(1);
+    let Some(length) = episode.time_at_worst().filter(|_| has_lead) else { return Ok(()) };
     write!(f, "<p>Not passing {}", episode.span)?;
     let (worst, first) = episode.worst;
     if first.time() < span.start {

@@ -23,7 +23,7 @@ impl Display for Escaped<'_> {
     }
 }
 
-/// A duration in its largest useful unit.
+/// A duration in its two largest useful units.
 pub(super) struct Brief(pub(super) Duration);
 
 impl Brief {
@@ -39,10 +39,23 @@ impl Display for Brief {
             0 => write!(f, "{} ms", self.0.as_millis()),
             1..10 => write!(f, "{:.1} s", self.0.as_secs_f64()),
             seconds @ 10..120 => write!(f, "{seconds} s"),
-            seconds @ 120..7200 => write!(f, "{} min", seconds / 60),
-            seconds @ 7200..172_800 => write!(f, "{} h", seconds / 3600),
-            seconds => write!(f, "{} days", seconds / 86_400),
+            seconds @ 120..7200 => two_units(f, seconds, 60, "min", "s"),
+            seconds @ 7200..172_800 => two_units(f, seconds / 60, 60, "h", "min"),
+            seconds => two_units(f, seconds / 3600, 24, "days", "h"),
         }
+    }
+}
+
+fn two_units(
+    f: &mut fmt::Formatter<'_>,
+    count: u64,
+    base: u64,
+    large: &str,
+    small: &str,
+) -> fmt::Result {
+    match (count / base, count % base) {
+        (whole, 0) => write!(f, "{whole} {large}"),
+        (whole, rest) => write!(f, "{whole} {large} {rest} {small}"),
     }
 }
 

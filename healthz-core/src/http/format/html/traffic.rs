@@ -49,6 +49,9 @@ impl Html<'_> {
     }
 
     fn sentence(&self, f: &mut fmt::Formatter<'_>, ready: &Report) -> fmt::Result {
+        if ready.checks().any(|check| check.causes_restart) {
+            return f.write_str("This instance takes no traffic, and a restart is due.");
+        }
         if !ready.is_healthy() {
             return f.write_str(match Condition::of_report(ready) {
                 Some(Condition::Starting) => "This instance takes no traffic yet.",
@@ -59,14 +62,17 @@ impl Html<'_> {
         }
         // A check that nobody has asked lately is tolerated too, but has not failed.
         let settled = deciding(ready).filter(|check| !check.is_provisional);
-        let first = settled.filter_map(|check| Some((check.fails_at()?, check.name()))).min();
-        let Some((time, name)) = first else { return f.write_str("This instance takes traffic.") };
+        let first =
+            settled.filter_map(|check| Some((check.fails_at()?, check))).min_by_key(|it| it.0);
+        let Some((time, check)) = first else { return f.write_str("This instance takes traffic.") };
+        let event =
+            if check.class() == Class::Liveness { ". A restart will be due at" } else { " until" };
         write!(
             f,
-            "This instance takes traffic until {} ({} from now), unless {} recovers.",
+            "This instance takes traffic{event} {} ({} from now), unless {} recovers.",
             Clock::new(time, self.now),
             Brief::between(self.now, time),
-            Escaped(name),
+            Escaped(check.name()),
         )
     }
 }

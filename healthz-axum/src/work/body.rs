@@ -1,0 +1,103 @@
+//! Sees when a request waits for its client's body, and until when a response is being streamed.
+//!
+//! Routers and clients each take one type of body, so the layer must not change that type. It can
+//! therefore watch only the types that can hold any other body: axum's and tonic's.
+
+#![cfg_attr(not(any(feature = "axum", feature = "tonic")), allow(unused))]
+
+use std::any::Any;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use healthz_core::adapter::{Download, RequestJob, Upload};
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE, TRANSFER_ENCODING};
+use http::{HeaderMap, Method, Request};
+use http_body::{Body, Frame, SizeHint};
+
+/// Whether the request may have a body that `watch_upload` cannot watch.
+#[inline]
+pub(super) fn is_unseen<B: 'static>(request: &Request<B>) -> bool {
+    let (body, headers): (&dyn Any, _) = (request.body(), request.headers());
+    #[cfg(feature = "axum")]
+    if body.is::<axum::body::Body>() {
+        return false;
+    }
+    #[cfg(feature = "tonic")]
+    if body.is::<tonic::body::Body>() {
+        return false;
+    }
+    match headers.get(CONTENT_LENGTH) {
+        Some(length) => length != "0",
+        // HTTP/2 announces a body of unknown length with no header at all.
+        None => {
+            headers.contains_key(TRANSFER_ENCODING)
+                || [Method::POST, Method::PUT, Method::PATCH].contains(request.method())
+        }
+    }
+}
+
+#[inline]
+pub(super) fn watch_upload(body: &mut dyn Any, job: &RequestJob) {
+    watch(body, |_| job.upload().map(Watcher::Upload));
+}
+
+/// A body of a known size is in memory, and the server takes it whole at once.
+#[inline]
+pub(super) fn watch_download(body: &mut dyn Any, headers: &HeaderMap, job: &RequestJob) {
+    let download = || job.download(headers.get(CONTENT_TYPE).map(|value| value.as_bytes()));
+    watch(body, |size| size.exact().is_none().then(download)?.map(Watcher::Download));
+}
+
+#[inline]
+fn watch(body: &mut dyn Any, watcher: impl Fn(SizeHint) -> Option<Watcher>) {
+    #[cfg(feature = "axum")]
+    wrap(body, &watcher, axum::body::Body::new);
+    #[cfg(feature = "tonic")]
+    wrap(body, &watcher, tonic::body::Body::new);
+}
+
+#[inline]
+fn wrap<B: Body + Default + 'static>(
+    body: &mut dyn Any,
+    watcher: impl Fn(SizeHint) -> Option<Watcher>,
+    hold: fn(Watched<B>) -> B,
+) {
+    let Some(body) = body.downcast_mut::<B>().filter(|body| !body.is_end_stream()) else { return };
+    if let Some(watcher) = watcher(body.size_hint()) {
+        *body = hold(Watched { body: std::mem::take(body), watcher });
+    }
+}
+
+enum Watcher {
+    Upload(Upload),
+    Download(#[expect(dead_code, reason = "it acts when it is dropped")] Download),
+}
+
+struct Watched<B> {
+    body: B,
+    watcher: Watcher,
+}
+
+impl<B: Body + Unpin> Body for Watched<B> {
+    type Data = B::Data;
+    type Error = B::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
+        let polled = Pin::new(&mut self.body).poll_frame(cx);
+        match &mut self.watcher {
+            Watcher::Upload(upload) => upload.note(polled),
+            Watcher::Download(_) => polled,
+        }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}
