@@ -14,6 +14,6 @@
 #[path = "sql/source.rs"]
 mod source;
 
-use sqlx as driver;
+use sqlx::{self as driver, AssertSqlSafe as dynamic_sql};
 
 pub use self::source::{ping, writable};

@@ -12,6 +12,8 @@
 #[path = "sql/source.rs"]
 mod source;
 
+use std::convert::identity as dynamic_sql;
+
 use sqlx_08 as driver;
 
 pub use self::source::{ping, writable};

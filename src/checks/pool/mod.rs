@@ -108,6 +108,14 @@ pub trait Pool: Send + Sync + 'static {
     /// A busy proxy, such as PgBouncer, accepts the login and then keeps the request waiting. To
     /// report that, stop waiting after a moment and fail with [`BUSY`](crate::reason::BUSY).
     fn ping_outside(&self) -> impl Future<Output = Result<(), Failure>> + Send;
+
+    /// Takes the place of [`ping_outside`](Self::ping_outside) once the pool seems to have leaked.
+    /// It also says whether the server shows that the pool's connections have not been waiting for
+    /// it, nor working, for the last `span`. That proves the leak. By default nothing is proven.
+    fn prove_leak(&self, span: Duration) -> impl Future<Output = Result<bool, Failure>> + Send {
+        let _ = span;
+        async { self.ping_outside().await.map(|()| false) }
+    }
 }
 
 /// The size of a pool. The check reports it as the values `connections`, `max_connections` and

@@ -25,6 +25,7 @@ pub(super) struct Queue<P> {
     pub(super) pool: P,
     /// It starts as a pass, since a first run may find the pool busy.
     last_answer: Mutex<Option<Result<(), Failure>>>,
+    answered_at: Mutex<Instant>,
     wait: Mutex<Option<Wait>>,
     /// The places and pings that no run waits for any more.
     tasks: Mutex<JoinSet<()>>,
@@ -57,6 +58,7 @@ impl<P: Pool> Queue<P> {
         Self {
             pool,
             last_answer: Mutex::new(Some(Ok(()))),
+            answered_at: Mutex::new(Instant::now()),
             wait: Mutex::default(),
             tasks: Mutex::default(),
             pings: Arc::default(),
@@ -74,6 +76,15 @@ impl<P: Pool> Queue<P> {
 
     pub(super) fn last_answer(&self) -> Option<Result<(), Failure>> {
         self.last_answer.lock().clone()
+    }
+
+    pub(super) fn has_passed_within(&self, span: Duration) -> bool {
+        self.last_answer() == Some(Ok(())) && self.answered_at.lock().elapsed() < span
+    }
+
+    /// Like `waited`, but it starts no wait.
+    pub(super) fn has_waited(&self, span: Duration) -> bool {
+        self.wait.lock().as_ref().is_some_and(|wait| wait.since.elapsed() >= span)
     }
 
     /// After a failure, an earlier answer says nothing about the connections that the pool has.
@@ -96,6 +107,7 @@ impl<P: Pool> Queue<P> {
         let _in_flight = self.pings.clone();
         let result = self.pool.ping(connection).await;
         *self.last_answer.lock() = Some(result.clone());
+        *self.answered_at.lock() = Instant::now();
         *self.wait.lock() = None;
         result
     }

@@ -18,6 +18,11 @@ const DEFAULT_LEAK_LIMIT: Duration = Duration::from_secs(60);
 /// How much longer a connection that the pool is testing may take, before we ask for another.
 const TEST_LIMIT: Duration = Duration::from_secs(1);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
+/// For how long an answer shows that the pool's open connections work, while the server is full.
+const RECENT: Duration = Duration::from_secs(30);
+
+/// What a connection outside the pool finds. `Ok(true)` proves a leak.
+type Outside = Result<bool, Failure>;
 
 /// A source that sends a request on a connection from `pool`.
 ///
@@ -29,6 +34,7 @@ const RETRY_PAUSE: Duration = Duration::from_millis(100);
 /// | works, or is turned away | is at its maximum | `BUSY`, which only degrades the check |
 /// | logs in, but its request waits | has every connection in use | `BUSY` |
 /// | works | has room, but gives nothing for 3 s more | `TIMEOUT` |
+/// | finds the server full | has room, and has answered within 30 s | `BUSY` |
 /// | is turned away | has room, but gives nothing for 3 s more | That failure, such as `EXHAUSTED` |
 /// | gets no answer | gives nothing until the check's timeout | `TIMEOUT` |
 ///
@@ -41,7 +47,8 @@ const RETRY_PAUSE: Duration = Duration::from_millis(100);
 /// pool gives it no answer for [a minute](Ping::leak_limit), the connections count as leaked, and
 /// the source fails as `EXHAUSTED`. A pool that is slow but serves its queue stays `BUSY`. The source
 /// leaves the queue only when it finds the server failing, since a pool closes a connection that it
-/// is testing for someone who leaves.
+/// is testing for someone who leaves. A leak that the server [proves](Pool::prove_leak) is
+/// [self-inflicted](Failure::self_inflicted).
 ///
 /// A pass does not prove that the pool's other connections work, or that a new one can be opened: a
 /// changed password shows only when the pool needs one. `BUSY` does not prove that the server
@@ -71,7 +78,7 @@ impl<P: Pool> Ping<P> {
     async fn unserved(
         &self,
         place: Place<P>,
-        outside: Result<(), Failure>,
+        outside: Outside,
         before: Usage,
     ) -> Result<(), Failure> {
         let is_held_up = is_held_up(&outside);
@@ -91,6 +98,10 @@ impl<P: Pool> Ping<P> {
         }
         match self.acquire_with_retries(place).await {
             Ok(connection) => self.served(connection, before).await,
+            // A pool with room tries to connect for us, and misses the connections that come back.
+            Err(_) if !is_full() && self.is_capped_by_server(&outside, before) => {
+                Err(Failure::warning(BUSY).detail("the server is full, so the pool cannot grow"))
+            }
             Err(failure) if !is_full() => self.cut_off(outside.err().unwrap_or(failure)),
             Err(_) => {
                 self.queue.keep_place(self.queue.place());
@@ -116,6 +127,11 @@ impl<P: Pool> Ping<P> {
             }
         };
         timeout(STEP_LIMIT, attempts).await.unwrap_or(Err(last))
+    }
+
+    fn is_capped_by_server(&self, outside: &Outside, before: Usage) -> bool {
+        let is_server_full = outside.as_ref().is_err_and(|failure| failure.reason() == EXHAUSTED);
+        is_server_full && before.open > 0 && self.queue.has_passed_within(RECENT)
     }
 
     /// Whether the app is using every connection. We may hold one ourselves, or have just closed
@@ -152,9 +168,9 @@ impl<P: Pool> Ping<P> {
     }
 
     /// The verdict on a pool at its maximum, whose server is not known to be down.
-    fn busy(&self, outside: Result<(), Failure>) -> Result<(), Failure> {
+    fn busy(&self, outside: Outside) -> Result<(), Failure> {
         let (waited, max) = (self.queue.waited(self.leak_limit), self.queue.pool.usage().max);
-        let mut also = String::new();
+        let (is_proven, mut also) = (outside == Ok(true), String::new());
         if let Err(failure) = outside {
             let detail = failure.private_detail().unwrap_or(failure.reason());
             also = format!(" (outside the pool: {detail})");
@@ -162,9 +178,16 @@ impl<P: Pool> Ping<P> {
             self.queue.last_answer().unwrap_or(Err(failure))?;
         }
         if waited >= self.leak_limit {
-            return Err(Failure::new(EXHAUSTED).detail(format_args!(
-                "all {max} connections have been in use for over {:?}; they may have leaked{also}",
-                self.leak_limit
+            let failure = Failure::new(EXHAUSTED);
+            let (failure, cause) = match is_proven {
+                true => {
+                    (failure.self_inflicted(), "none waits for the server, so the app holds them")
+                }
+                false => (failure, "they may have leaked"),
+            };
+            let limit = self.leak_limit;
+            return Err(failure.detail(format_args!(
+                "all {max} connections have been in use for over {limit:?}; {cause}{also}"
             )));
         }
         Err(Failure::warning(BUSY).detail(format_args!("all {max} connections are in use{also}")))
@@ -184,7 +207,11 @@ impl<P: Pool> Source for Ping<P> {
         before.measure();
         let outside = Box::pin(async {
             sleep(PATIENCE).await;
-            self.queue.pool.ping_outside().await
+            match self.queue.has_waited(self.leak_limit) {
+                // Half, since the statement that a connection waits for began after it was lent.
+                true => self.queue.pool.prove_leak(self.leak_limit / 2).await,
+                false => self.queue.pool.ping_outside().await.map(|()| false),
+            }
         });
         match select(self.queue.place(), outside).await {
             Either::Left((Err(failure), outside)) if may_be_busy(&failure) => {
@@ -226,7 +253,7 @@ fn is_turned_away(failure: &Failure) -> bool {
 
 /// Whether the login worked, and the request is waiting. That is how a busy proxy looks, and also a
 /// frozen server behind a proxy.
-fn is_held_up(outside: &Result<(), Failure>) -> bool {
+fn is_held_up<T>(outside: &Result<T, Failure>) -> bool {
     outside.as_ref().is_err_and(|failure| failure.reason() == BUSY)
 }
 

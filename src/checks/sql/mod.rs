@@ -52,6 +52,30 @@ impl Dialect {
         })
     }
 
+    /// A query that gives a row if no statement of this user has been running for `seconds`, and
+    /// `sessions` of its sessions, or all the others, have been idle for as long.
+    pub(super) fn leak_query(self, seconds: u64, sessions: u32) -> Option<String> {
+        match self {
+            // A server that does not show even this query as active shows nothing.
+            Self::Postgres => Some(format!(
+                "/*NO LOAD BALANCE*/ SELECT 1 FROM ( \
+                   SELECT pid, state, state_change < now() - interval '{seconds} s' AS is_old \
+                   FROM pg_stat_activity WHERE usename = session_user \
+                   AND datname = current_database() AND backend_type = 'client backend') AS own \
+                 HAVING bool_or(pid = pg_backend_pid() AND state = 'active') \
+                 AND NOT bool_or(is_old AND state = 'active') \
+                 AND count(*) FILTER (WHERE is_old) >= least({sessions}, count(*) - 1)"
+            )),
+            Self::MySql => Some(format!(
+                "SELECT 1 FROM information_schema.processlist \
+                 WHERE user = SUBSTRING_INDEX(USER(), '@', 1) \
+                 HAVING SUM(time >= {seconds} AND command <> 'Sleep') = 0 \
+                 AND SUM(time >= {seconds}) >= LEAST({sessions}, COUNT(*) - 1)"
+            )),
+            Self::Sqlite | Self::Unknown => None,
+        }
+    }
+
     /// The reason for an error of the database, with this code and this text.
     pub(super) fn reason(self, code: Option<&str>, text: &str) -> Option<&'static str> {
         Some(match self {

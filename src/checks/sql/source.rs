@@ -1,13 +1,18 @@
 //! The sources for sqlx. The module that includes this file names its version `driver`.
 
+use std::future::pending;
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
+use futures_util::future::{Either, select};
 use tokio::sync::Semaphore;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::driver::pool::PoolConnection;
 use super::driver::{ConnectOptions, Connection, Database, Error, Executor, Pool};
+use super::dynamic_sql;
 use crate::Failure;
 use crate::checks::pool::{self, MOST_PLACES, PATIENCE, PROXY_LIMIT, Ping, STEP_LIMIT, Usage};
 use crate::checks::reason::{BUSY, DISCONNECTED, READ_ONLY, TIMEOUT, classify};
@@ -18,6 +23,10 @@ use crate::checks::sql::Dialect;
 /// A pool that is only busy degrades the check, as `BUSY`, and a leak fails it as `EXHAUSTED`;
 /// [`pool::ping`] has the rules. The pool's `after_connect` also runs on the connection that the
 /// check opens outside the pool. If it fails, so does the check, as `TIMEOUT`.
+///
+/// PostgreSQL and MySQL can prove a leak, with no privilege: no statement of the pool's user has been
+/// running for half of the leak limit, and the pool's sessions have been idle for as long. A full
+/// pool behind a locked table has no such proof.
 ///
 /// The other reasons are `REFUSED`, `UNREACHABLE`, `UNRESOLVED`, `DISCONNECTED`, `TIMEOUT`,
 /// `UNAUTHORIZED`, `FORBIDDEN`, `UNAVAILABLE` and `NOT_FOUND`. A run that fails or times out closes
@@ -127,54 +136,74 @@ where
         task.await?.map_err(|error| self.failure(error))
     }
 
-    /// Whether the pool has no connection, and only attempts that are likely to fail. sqlx counts
-    /// those in its size. Their only trace is that each holds a reference to the options.
-    fn is_only_connecting(&self) -> bool {
-        // The other two are the pool's and ours.
-        let attempts = Arc::strong_count(&self.pool.connect_options()).saturating_sub(2);
-        self.has_failed_outside.load(Ordering::Relaxed) && attempts >= self.pool.size() as usize
-    }
-
-    /// A copy, so that our own attempts to connect do not count as the pool's.
-    fn connect_options(&self) -> <DB::Connection as Connection>::Options {
-        (*self.pool.connect_options()).clone()
-    }
-
-    async fn query_outside(&self) -> Result<(), Failure> {
-        self.can_connect().await?;
-        let mut connection = match self.connect_like_the_pool().await {
-            Err(Error::PoolTimedOut) => {
-                // Someone else may have taken the server's last connection in between.
-                self.can_connect().await?;
-                return Err(Failure::new(TIMEOUT)
-                    .detail("the server answers, but the pool's `after_connect` fails or hangs"));
-            }
-            connection => connection.map_err(|error| self.failure(error))?,
+    /// Runs the check's query on a connection of its own, and then `leak_query` if there is one.
+    async fn query_outside(&self, leak_query: Option<String>) -> Result<bool, Failure> {
+        let result = async {
+            let mut connection = self.answers_at_once(self.log_in().await?).await?;
+            let queries = async {
+                self.query(&mut connection).await?;
+                let Some(query) = leak_query else { return Ok(false) };
+                // Not every server that speaks the protocol has the view that it reads.
+                Ok(has_rows_on_primary::<DB>(&mut connection, query).await.unwrap_or(false))
+            };
+            let result = match self.dialect {
+                Dialect::Sqlite => queries.await,
+                // A proxy's queue can fill between two queries.
+                _ => timeout(4 * PATIENCE, queries).await.map_err(|_| Failure::new(BUSY))?,
+            };
+            let _ = connection.close().await;
+            result
         };
-        let query = self.query(&mut connection);
-        let result = match self.dialect {
-            Dialect::Sqlite => query.await,
-            // A proxy's queue can fill between two queries.
-            _ => timeout(4 * PATIENCE, query).await.map_err(|_| Failure::new(BUSY))?,
-        };
-        let _ = connection.close().await;
+        let result = result.await;
+        self.has_failed_outside.store(result.is_err(), Ordering::Relaxed);
         result
     }
 
-    /// A pool hides most errors behind its retries. A bare connection shows them.
-    async fn can_connect(&self) -> Result<(), Failure> {
-        let connection = self.connect_options().connect().await;
-        let connection = connection.map_err(|error| self.failure(error))?;
-        if self.dialect == Dialect::Sqlite {
-            let _ = connection.close().await;
-            return Ok(());
+    /// A connection that has been through the pool's `after_connect`. Only a copy of the pool can run
+    /// that, and a pool hides most errors behind its retries. So if the copy is slow, or the last
+    /// login has failed, a bare connection looks for the error.
+    async fn log_in(&self) -> Result<DB::Connection, Failure> {
+        if self.has_failed_outside.load(Ordering::Relaxed) {
+            self.can_connect().await?;
         }
-        self.answers_at_once(connection).await
+        let options = self.pool.options().clone().min_connections(0).acquire_timeout(STEP_LIMIT);
+        let options = options.idle_timeout(None).max_lifetime(None);
+        let copy = options.connect_lazy_with((*self.pool.connect_options()).clone());
+        let hidden_error = async {
+            sleep(PATIENCE).await;
+            self.can_connect().await?;
+            pending().await
+        };
+        match select(pin!(copy.acquire()), pin!(hidden_error)).await {
+            Either::Left((Err(Error::PoolTimedOut), _)) => {
+                // Someone else may have taken the server's last connection in between.
+                self.can_connect().await?;
+                Err(Failure::new(TIMEOUT)
+                    .detail("the server answers, but the pool's `after_connect` fails or hangs"))
+            }
+            Either::Left((connection, _)) => {
+                Ok(connection.map_err(|it| self.failure(it))?.detach())
+            }
+            Either::Right((failure, _)) => failure,
+        }
+    }
+
+    async fn can_connect(&self) -> Result<(), Failure> {
+        let connection = self.pool.connect_options().connect().await;
+        let connection = self.answers_at_once(connection.map_err(|it| self.failure(it))?).await?;
+        let _ = connection.close().await;
+        Ok(())
     }
 
     /// Fails as `BUSY` if a query has to wait. That query goes on in a task, and no other is sent
     /// meanwhile, so that runs do not pile up in a proxy's queue.
-    async fn answers_at_once(&self, mut connection: DB::Connection) -> Result<(), Failure> {
+    async fn answers_at_once(
+        &self,
+        mut connection: DB::Connection,
+    ) -> Result<DB::Connection, Failure> {
+        if self.dialect == Dialect::Sqlite {
+            return Ok(connection);
+        }
         let Ok(place) = self.place_in_proxy.clone().try_acquire_owned() else {
             let _ = connection.close().await;
             return Err(Failure::new(BUSY));
@@ -182,21 +211,10 @@ where
         let query = self.dialect.ping_query();
         let task = tokio::spawn(timeout(PROXY_LIMIT, async move {
             let _place = place;
-            let result = connection.execute(query).await.map(drop);
-            let _ = connection.close().await;
-            result
+            connection.execute(query).await.map(drop).map(|()| connection)
         }));
         let answer = timeout(PATIENCE, task).await.map_err(|_| Failure::new(BUSY))?;
         answer??.map_err(|error| self.failure(error))
-    }
-
-    /// A connection outside the pool that has been through the pool's `after_connect`. Only a copy
-    /// of the pool can run that.
-    async fn connect_like_the_pool(&self) -> Result<DB::Connection, Error> {
-        let options = self.pool.options().clone().min_connections(0).acquire_timeout(STEP_LIMIT);
-        let options = options.idle_timeout(None).max_lifetime(None);
-        let copy = options.connect_lazy_with(self.connect_options());
-        Ok(copy.acquire().await?.detach())
     }
 
     fn failure(&self, error: Error) -> Failure {
@@ -223,8 +241,7 @@ where
 
     fn usage(&self) -> Usage {
         let max = self.pool.options().get_max_connections();
-        let open = if self.is_only_connecting() { 0 } else { self.pool.size() };
-        Usage::new(open as usize, max as usize).idle(self.pool.num_idle())
+        Usage::new(self.pool.size() as usize, max as usize).idle(self.pool.num_idle())
     }
 
     async fn acquire(&self) -> Result<Self::Connection, Failure> {
@@ -247,10 +264,27 @@ where
     }
 
     async fn ping_outside(&self) -> Result<(), Failure> {
-        let result = self.query_outside().await;
-        self.has_failed_outside.store(result.is_err(), Ordering::Relaxed);
-        result
+        self.query_outside(None).await.map(drop)
     }
+
+    async fn prove_leak(&self, span: Duration) -> Result<bool, Failure> {
+        let max = self.pool.options().get_max_connections();
+        self.query_outside(self.dialect.leak_query(span.as_secs().max(1), max)).await
+    }
+}
+
+/// Asks in a transaction, since a proxy that sends reads to a replica sends those to the primary.
+async fn has_rows_on_primary<DB: Database>(
+    connection: &mut DB::Connection,
+    query: String,
+) -> Result<bool, Error>
+where
+    for<'c> &'c mut DB::Connection: Executor<'c, Database = DB>,
+{
+    let mut transaction = connection.begin().await?;
+    let has_rows = !(&mut *transaction).fetch_all(dynamic_sql(query.as_str())).await?.is_empty();
+    transaction.commit().await?;
+    Ok(has_rows)
 }
 
 /// A pooled connection in the middle of a query. Dropped as it is, sqlx would wait for the answer

@@ -4,14 +4,14 @@ mod mysql;
 mod postgres;
 mod sqlite;
 
-use healthz::{Check, Probe};
+use healthz::{Check, Probe, Source};
 
 use self::driver::pool::PoolOptions;
 use self::driver::{Database, Executor, Pool};
 use self::sources::{ping, writable};
 use super::{driver, sources};
 use crate::servers::Server;
-use crate::support::{eventually, health, ms, reason};
+use crate::support::{eventually, health, ms, reason, secs};
 
 fn pool<DB: Database>(url: &str) -> Pool<DB> {
     PoolOptions::new().max_connections(1).connect_lazy(url).unwrap()
@@ -67,4 +67,34 @@ async fn assert_reasons<DB: Database>(
     let _held = pool.acquire().await.unwrap();
     server.stop().await;
     assert_eq!(reason(&ping(pool.clone())).await, "REFUSED");
+}
+
+/// `sleep` is a statement that keeps the server busy for a minute.
+async fn assert_only_a_leak_is_proven<DB: Database>(url: &str, sleep: &'static str)
+where
+    for<'c> &'c mut DB::Connection: Executor<'c, Database = DB>,
+{
+    let pool = pool::<DB>(url);
+    let source = ping(pool.clone()).leak_limit(secs(2));
+    let mut held = pool.acquire().await.unwrap();
+    let is_proven = async || {
+        eventually("EXHAUSTED", async || reason(&source).await).await;
+        source.check().await.unwrap_err().is_self_inflicted()
+    };
+    assert!(is_proven().await, "it is held and idle");
+
+    // As a long import does.
+    let work = async {
+        loop {
+            held.execute("SELECT 1").await.unwrap();
+            tokio::time::sleep(ms(100)).await;
+        }
+    };
+    tokio::select! { biased; _ = work => {}, is_proven = is_proven() => assert!(!is_proven, "it works") }
+
+    let later = async {
+        tokio::time::sleep(secs(2)).await;
+        is_proven().await
+    };
+    tokio::select! { _ = held.execute(sleep) => panic!(), is_proven = later => assert!(!is_proven, "it waits") }
 }

@@ -1,5 +1,5 @@
 use super::driver::{Executor, MySql};
-use super::{assert_reasons, ping, pool, writable};
+use super::{assert_only_a_leak_is_proven, assert_reasons, ping, pool, writable};
 use crate::servers::Server;
 use crate::support::{eventually, reason};
 
@@ -39,4 +39,15 @@ async fn a_read_only_server_or_session_is_not_writable_until_that_ends() {
     eventually(1, async || app.num_idle()).await;
     assert_eq!(reason(&source).await, "READ_ONLY");
     assert_eq!(reason(&source).await, "");
+}
+
+#[tokio::test]
+#[ignore = "needs MariaDB"]
+async fn a_user_without_privileges_can_prove_a_leak() {
+    let mut server = Server::mariadb().await;
+    server.start().await;
+    let admin = pool::<MySql>(&format!("mysql://root@{}", server.address));
+    admin.execute("CREATE USER app IDENTIFIED BY 'pw'").await.unwrap();
+    let url = format!("mysql://app:pw@{}", server.address);
+    assert_only_a_leak_is_proven::<MySql>(&url, "SELECT SLEEP(60)").await;
 }

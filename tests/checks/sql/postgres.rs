@@ -4,7 +4,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::driver::postgres::PgPoolOptions;
 use super::driver::{ConnectOptions, Executor, PgPool, Postgres};
-use super::{assert_reasons, ping, pool, writable};
+use super::{assert_only_a_leak_is_proven, assert_reasons, ping, pool, writable};
 use crate::relay::Relay;
 use crate::servers::Server;
 use crate::support::{eventually, ms, reason, secs};
@@ -247,7 +247,9 @@ async fn a_pool_that_is_full_of_attempts_to_connect_is_not_busy() {
     admin.execute("CREATE USER app PASSWORD 'pw' CONNECTION LIMIT 0").await.unwrap();
     let url = format!("postgres://app:pw@{}/postgres", server.address);
     let app = PgPoolOptions::new().max_connections(3).connect_lazy(&url).unwrap();
-    let (source, _load) = (ping(app.clone()), load(&app, 6, "SELECT pg_sleep(0.5)"));
+    let source = ping(app.clone()).leak_limit(secs(10));
+    assert_eq!(reason(&source).await, "EXHAUSTED");
+    let _load = load(&app, 6, "SELECT pg_sleep(0.5)");
     eventually(3, async || app.size()).await;
     assert_eq!(reason(&source).await, "EXHAUSTED");
 
@@ -342,4 +344,47 @@ async fn a_frozen_server_behind_pgbouncer_fails_at_once_or_under_load_at_the_lea
     assert_eq!(in_time(&crowded).await, "EXHAUSTED");
     server.thaw();
     eventually("", async || in_time(&source).await).await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_role_without_privileges_can_prove_a_leak() {
+    let server = started().await;
+    pool::<Postgres>(&admin_url(&server)).execute("CREATE USER app PASSWORD 'pw'").await.unwrap();
+    let url = format!("postgres://app:pw@{}/postgres", server.address);
+    assert_only_a_leak_is_proven::<Postgres>(&url, "SELECT pg_sleep(60)").await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_full_server_whose_open_connections_serve_is_no_failure() {
+    let server = started().await;
+    let admin = pool::<Postgres>(&admin_url(&server));
+    admin.execute("CREATE USER app PASSWORD 'pw' CONNECTION LIMIT 2").await.unwrap();
+    let url = format!("postgres://app:pw@{}/postgres", server.address);
+    let app = PgPoolOptions::new().max_connections(10).connect_lazy(&url).unwrap();
+    let source = ping(app.clone());
+    assert_eq!(reason(&source).await, "");
+
+    // A burst has both connections for the whole of a run.
+    let held = [app.acquire().await.unwrap(), app.acquire().await.unwrap()];
+    assert_eq!(reason(&source).await, "~BUSY");
+    for connection in held {
+        let _ = connection.detach();
+    }
+    admin.execute("ALTER USER app CONNECTION LIMIT 0").await.unwrap();
+    assert_eq!(reason(&source).await, "EXHAUSTED");
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn each_run_on_a_busy_pool_logs_in_once() {
+    let server = started().await;
+    let relay = Relay::to(server.address).await;
+    let app = pool::<Postgres>(&format!("postgres://postgres:hunter2@{}/postgres", relay.address));
+    let (source, _held) = (ping(app.clone()), app.acquire().await.unwrap());
+    for _ in 0..5 {
+        assert_eq!(reason(&source).await, "~BUSY");
+    }
+    assert_eq!(relay.state().accepted, 1 + 5);
 }
