@@ -3,7 +3,6 @@
 //! `DATABASE_URL=... cargo run --example orders --features axum,service,sqlx`
 
 use std::env;
-use std::time::Duration;
 
 use axum::extract::State;
 use axum::routing::{get, post};
@@ -11,9 +10,6 @@ use axum::{Router, http::StatusCode};
 use healthz::{Check, service::Service};
 use sqlx::PgPool;
 use tokio::{net::TcpListener, sync::Mutex};
-
-/// Short, so that you need not wait long. A real one is well above your slowest request.
-const STUCK_AFTER: Duration = Duration::from_secs(5);
 
 static LEDGER: Mutex<()> = Mutex::const_new(());
 
@@ -23,21 +19,15 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     tracing_subscriber::fmt().with_writer(std::io::stderr).init();
     let url = env::var("DATABASE_URL").unwrap_or("postgres://postgres@127.0.0.1/postgres".into());
     let pool = PgPool::connect_lazy(&url)?;
-    let service = builder
-        .check(Check::readiness("db", healthz::sqlx::ping(pool.clone())))
-        .work_checks(|work| {
-            [
-                Check::liveness("work", work.stuck_after(STUCK_AFTER)).excused_by("db"),
-                Check::readiness("errors", work.errors_within(Duration::from_secs(60))),
-            ]
-        })
-        .start()?;
+    let service =
+        builder.check(Check::readiness("db", healthz::sqlx::ping(pool.clone()))).start()?;
 
     let app = Router::new().route("/", get(order)).route("/deadlock", post(deadlock));
     let listener = TcpListener::bind(env::var("ADDR").unwrap_or("127.0.0.1:3000".into())).await?;
     let address = listener.local_addr()?;
     println!("listening on http://{address}");
-    println!("try: curl -m 6 -X POST {address}/deadlock; curl {address}/livez");
+    println!("try, with HEALTHZ_STUCK_LIMIT=5s: curl {address}; curl -X POST {address}/deadlock");
+    println!("then: for n in 1 2 3 4 5; do curl -m 2 {address}; done; curl {address}/livez");
     Ok(service.serve_axum(listener, app.with_state(pool)).await?)
 }
 
@@ -47,8 +37,7 @@ async fn order(State(pool): State<PgPool>) -> Result<&'static str, StatusCode> {
     Ok("ordered\n")
 }
 
-/// Leaks the lock, so that this request and every later one waits for ever.
+/// Leaks the lock, so that every later order waits for ever.
 async fn deadlock() {
     std::mem::forget(LEDGER.lock().await);
-    drop(LEDGER.lock().await);
 }

@@ -1,9 +1,12 @@
 //! Serves an axum app.
 
+use std::future::poll_fn;
 use std::io;
 use std::net::SocketAddr;
+use std::pin::pin;
 
 use axum::Router;
+use futures_util::FutureExt;
 use tokio::net::TcpListener;
 
 use super::Service;
@@ -22,6 +25,13 @@ impl Service {
         let app = app.layer(WorkLayer::new(self.work().clone()));
         let app = HealthLayer::new(self.endpoints().clone()).around(app);
         let server = axum::serve(listener, app.into_make_service_with_connect_info::<SocketAddr>());
-        self.run(server.with_graceful_shutdown(self.drained()).into_future()).await
+        let mut server = pin!(server.with_graceful_shutdown(self.drained()).into_future());
+        // The task that accepts is not a worker of the runtime, so it can block while those go on.
+        let mut ticker = pin!(self.0.watchdog.ticker().fuse());
+        self.run(poll_fn(|cx| {
+            let _ = ticker.poll_unpin(cx);
+            server.as_mut().poll(cx)
+        }))
+        .await
     }
 }

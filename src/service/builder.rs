@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use healthz_core::adapter::log;
 
-use super::environment::{self, Environment};
+use super::environment::{self, Environment, STUCK_LIMIT};
 use super::shutdown::Shutdown;
 use super::{Parts, Service, self_probe};
 use crate::server::HealthServer;
 use crate::{Check, ConfigError, Endpoints, Flag, Health, Probe, Reply, Watchdog, Work};
 
-const WORK_LIMIT: Duration = Duration::from_secs(60);
+const ERRORS_WINDOW: Duration = Duration::from_secs(60);
 
 type Configure = Box<dyn FnOnce(Endpoints) -> Endpoints + Send>;
 type Render = Box<dyn Fn() -> String + Send + Sync>;
@@ -24,7 +24,7 @@ pub struct ServiceBuilder {
     version: String,
     checks: Vec<Check>,
     work: Work,
-    work_checks: Vec<Check>,
+    work_checks: Option<Vec<Check>>,
     configure: Vec<Configure>,
     metrics: Option<Render>,
 }
@@ -38,16 +38,12 @@ impl Service {
     /// `HEALTHZ_ADDR` or, if that is not set, at `ADDR`.
     pub fn builder(name: impl Display, version: impl Display) -> ServiceBuilder {
         self_probe::exit_if_asked();
-        let work = Work::new();
         ServiceBuilder {
             name: name.to_string(),
             version: version.to_string(),
             checks: Vec::new(),
-            work_checks: vec![
-                Check::liveness("work", work.stuck_after(WORK_LIMIT)).optional(),
-                Check::readiness("errors", work.errors_within(WORK_LIMIT)),
-            ],
-            work,
+            work: Work::new(),
+            work_checks: None,
             configure: Vec::new(),
             metrics: None,
         }
@@ -61,7 +57,7 @@ impl ServiceBuilder {
         self
     }
 
-    /// Replaces both `work` and `errors`, which only degrade, with your own checks of the work.
+    /// Replaces both `work` and `errors` with your own checks of the work.
     ///
     /// ```
     /// use healthz::{Check, service::Service};
@@ -77,7 +73,7 @@ impl ServiceBuilder {
     where
         I: IntoIterator<Item = Check>,
     {
-        self.work_checks = checks(&self.work).into_iter().collect();
+        self.work_checks = Some(checks(&self.work).into_iter().collect());
         self
     }
 
@@ -119,12 +115,14 @@ impl ServiceBuilder {
         let started = Flag::new();
         let watchdog = Watchdog::runtime(environment.runtime_limit.unwrap_or(Duration::MAX));
         let built_in = [
-            Check::startup("started", started.clone()),
+            Check::startup("started", started.clone()).describe("The app has begun to serve."),
             // A start-up may block the runtime, as a synchronous migration does.
             Check::liveness("runtime", watchdog.clone())
                 .excused_by("started")
-                .enabled(environment.runtime_limit.is_some()),
+                .enabled(environment.runtime_limit.is_some())
+                .describe("The app's threads run its tasks, and it can open connections."),
         ];
+        let work_checks = work_checks.unwrap_or_else(|| default_work_checks(&work, &environment));
         let health = Health::builder()
             .checks(checks.into_iter().chain(built_in).chain(work_checks))
             .settings(environment.settings()?)
@@ -153,13 +151,26 @@ impl ServiceBuilder {
             health,
             endpoints,
             work,
+            stuck_limit: environment.stuck_limit.unwrap_or(STUCK_LIMIT),
             started,
-            #[cfg(feature = "actix")]
+            #[cfg(any(feature = "actix", feature = "axum"))]
             watchdog,
             shutdown,
             _dedicated_port: dedicated_port,
         })))
     }
+}
+
+fn default_work_checks(work: &Work, environment: &Environment) -> Vec<Check> {
+    let limit = environment.stuck_limit.unwrap_or(STUCK_LIMIT);
+    let stuck = Check::liveness("work", work.stuck_after(limit).for_requests())
+        .excused_by_readiness()
+        .describe("No route is stuck, and no job: a piece of background work, such as a message.");
+    vec![
+        if environment.stuck_limit.is_some() { stuck } else { stuck.optional() },
+        Check::readiness("errors", work.errors_within(ERRORS_WINDOW))
+            .describe("No route and no kind of background job mostly fails."),
+    ]
 }
 
 fn open_dedicated_port(

@@ -9,12 +9,15 @@ use serde_json::{Value, json};
 use crate::{ConfigError, Settings};
 
 const PREFIX: &str = "HEALTHZ_";
+/// Tomcat, WebLogic and Open Liberty call a request hung after this long.
+pub(super) const STUCK_LIMIT: Duration = Duration::from_secs(600);
 
 pub(super) struct Environment {
     pub(super) address: Option<String>,
     pub(super) drain_delay: Duration,
     pub(super) finish_limit: Duration,
     pub(super) runtime_limit: Option<Duration>,
+    pub(super) stuck_limit: Option<Duration>,
     pub(super) exit_unless_live: Option<Duration>,
     /// The keys of `Settings`, as a file would have them.
     settings: Value,
@@ -30,6 +33,7 @@ impl Environment {
             drain_delay: Duration::from_secs(5),
             finish_limit: Duration::from_secs(4),
             runtime_limit: Some(Duration::from_secs(30)),
+            stuck_limit: Some(STUCK_LIMIT),
             exit_unless_live: None,
             settings: json!({}),
             setting_variables: Vec::new(),
@@ -66,6 +70,7 @@ impl Environment {
             "DRAIN_DELAY" => self.drain_delay = duration(value)?,
             "FINISH_LIMIT" => self.finish_limit = duration(value)?,
             "RUNTIME_LIMIT" => self.runtime_limit = limit_or_off(value)?,
+            "STUCK_LIMIT" => self.stuck_limit = limit_or_off(value)?,
             "EXIT_UNLESS_LIVE" => self.exit_unless_live = limit_or_off(value)?,
             "DEADLINE" | "TTL" | "FAILURE_TTL" | "TIMEOUT" | "ALLOW_UNKNOWN_CHECKS" => {
                 self.add_setting(key, &[key], value)?

@@ -47,10 +47,12 @@ mod actix;
 mod axum;
 mod builder;
 mod environment;
+mod leaks;
 mod self_probe;
 mod shutdown;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use self::builder::ServiceBuilder;
 use self::shutdown::Shutdown;
@@ -71,8 +73,9 @@ struct Parts {
     health: Health,
     endpoints: Endpoints,
     work: Work,
+    stuck_limit: Duration,
     started: Flag,
-    #[cfg(feature = "actix")]
+    #[cfg(any(feature = "actix", feature = "axum"))]
     watchdog: crate::Watchdog,
     shutdown: Shutdown,
     _dedicated_port: Option<HealthServer>,
@@ -108,6 +111,8 @@ impl Service {
     /// The error of `app`.
     pub async fn run<E>(&self, app: impl Future<Output = Result<(), E>>) -> Result<(), E> {
         self.0.started.pass();
+        let mut leaks = tokio::task::JoinSet::new();
+        leaks.spawn(leaks::watch(self.health().clone(), self.work().clone(), self.0.stuck_limit));
         self.0.shutdown.limit(app).await
     }
 }

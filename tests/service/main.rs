@@ -1,9 +1,15 @@
 //! The one-call set-up. It reads the environment, catches signals and exits, so each test has a
 //! process of its own.
 
+mod app;
 mod environment;
+mod pool;
+#[allow(dead_code, reason = "only PostgreSQL is needed here")]
+#[path = "../checks/servers.rs"]
+mod servers;
 mod serving;
 mod stopping;
+mod stuck;
 #[path = "../support/mod.rs"]
 mod support;
 
