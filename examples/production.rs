@@ -21,8 +21,7 @@ const FINISH_LIMIT: Duration = Duration::from_secs(5);
 
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let health_address = env::var("HEALTH_ADDR").or_else(|_| env::var("HEALTHZ_ADDR"));
-    let health_address = health_address.unwrap_or("127.0.0.1:3001".into());
+    let health_address = env::var("HEALTHZ_ADDR").unwrap_or("127.0.0.1:3001".into());
     // `production healthcheck` asks the running instance, and exits here.
     healthcheck(&health_address, "/livez");
     tracing_subscriber::fmt().with_writer(std::io::stderr).init();

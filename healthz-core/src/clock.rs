@@ -159,6 +159,6 @@ impl Sub<Duration> for Moment {
     type Output = Self;
 
     fn sub(self, duration: Duration) -> Self {
-        Self(self.0.saturating_sub((Self(0) + duration).0))
+        Self(self.0.saturating_sub(Self(0).add(duration).0))
     }
 }

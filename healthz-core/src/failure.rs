@@ -63,6 +63,8 @@ pub(crate) enum Kind {
     Alarm,
     /// A task, a runtime or their progress has stopped, which is expected during a drain.
     Stopped,
+    /// Like `Stopped`, for a task that may have ended because it heard of a drain first.
+    Ended,
     /// The fault of this process, so it excuses no other check.
     SelfInflicted,
 }

@@ -31,7 +31,6 @@ mod log;
 
 mod own_runtime;
 mod signal;
-mod triggers;
 
 mod error;
 mod failure;
@@ -75,6 +74,6 @@ pub use measure::{Measurement, Unit, measure};
 pub use probe::{Class, Probe, Status};
 pub use report::{CheckReport, Report, RunReport};
 pub use source::{
-    Alarm, DetachedThread, Flag, Heartbeat, Source, TaskWatchdog, Watchdog, blocking, gate,
+    Alarm, DetachedThread, Flag, Heartbeat, Late, Source, TaskWatchdog, Watchdog, blocking, gate,
 };
 pub use work::{Job, OpenWork, StuckWork, Work, WorkErrors};

@@ -3,20 +3,23 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use crate::check::{Check, Options, SHUTDOWN, ValidCheck};
 use crate::clock::Moment;
 use crate::failure::Failure;
-use crate::log::Flush;
 use crate::reason;
-use crate::signal::{Listener, Signal};
+use crate::signal::Signal;
 use crate::source::Source;
 use crate::source::handle::{Handle, Reading, source_is_handle};
-use crate::triggers::Triggers;
+
+/// How much sooner than a drain a task may hear the signal or the trigger that begins it.
+const HEAD_START: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(crate) struct Lifecycle {
-    pub(crate) triggers: Triggers,
+    /// Something waits for a signal or a trigger, to begin a drain.
+    expects_stop: AtomicBool,
     drained_at: OnceLock<Moment>,
     stopping: AtomicBool,
     maintenance: AtomicBool,
@@ -40,6 +43,15 @@ impl Lifecycle {
 
     pub(crate) async fn draining(&self) {
         self.changed.until(|| self.is_draining()).await;
+    }
+
+    pub(crate) fn expect_stop(&self) {
+        self.expects_stop.store(true, SeqCst);
+    }
+
+    /// For how long after the end of a task a drain can still turn out to be its cause.
+    pub(crate) fn head_start(&self) -> Duration {
+        if self.expects_stop.load(SeqCst) { HEAD_START } else { Duration::ZERO }
     }
 
     /// Begins a drain that ends in a shutdown.
@@ -78,15 +90,6 @@ impl Handle for Lifecycle {
 
     fn changed(&self) -> &Signal {
         &self.changed
-    }
-}
-
-/// A watched task is ending, and may have heard the trigger of a drain first.
-impl Listener for Lifecycle {
-    fn hear(&self, _: &mut Flush) {
-        if !self.is_draining() {
-            self.triggers.poll_all();
-        }
     }
 }
 

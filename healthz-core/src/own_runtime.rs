@@ -3,10 +3,8 @@
 use std::io;
 use std::sync::mpsc;
 
-use crate::log::offload_logging;
-
 /// Starts a thread with a tokio runtime of its own, for work that must go on while the app's runtime
-/// is blocked. The thread [offloads its logging](offload_logging).
+/// is blocked.
 ///
 /// `start` is called on that thread, and gives a value for the caller and the thread's task. This
 /// function returns once `start` has. The thread ends with its task.
@@ -32,7 +30,6 @@ where
 {
     let (sender, started) = mpsc::channel();
     let work = move || {
-        offload_logging();
         // Made here, since dropping a runtime inside the caller's would panic.
         let runtime = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
             Ok(runtime) => runtime,

@@ -77,7 +77,7 @@ fn shared_witness() -> Option<Arc<RwLock<Confirmed>>> {
             std::thread::sleep(PERIOD);
         }
     };
-    crate::thread::spawn("healthz-witness", Box::new(witness)).ok().map(|()| confirmed)
+    crate::thread::spawn("healthz-witness", Box::new(witness)).ok().map(|_| confirmed)
 }
 
 impl Confirmed {

@@ -8,8 +8,6 @@ use std::sync::atomic::Ordering::SeqCst;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use crate::log::Flush;
-
 /// Says that something may have changed, and nothing more: whoever hears it looks for themselves.
 #[derive(Default)]
 pub(crate) struct Signal {
@@ -21,24 +19,19 @@ pub(crate) struct Signal {
 
 /// Hears a [`Signal`] on the thread that raises it, with no lock held.
 pub(crate) trait Listener: Send + Sync {
-    fn hear(&self, flush: &mut Flush);
+    fn hear(&self);
 }
 
 impl Signal {
     /// Call it with no lock held, and even if nothing changed: another thread may have made the
     /// change and not yet told. When it returns, every listener has heard.
     pub(crate) fn raise(&self) {
-        self.raise_with(&mut Flush::for_app());
-    }
-
-    /// Like [`raise`](Self::raise), as one step of a larger change, whose lines `flush` writes.
-    pub(crate) fn raise_with(&self, flush: &mut Flush) {
         if self.audience.load(SeqCst) == 0 {
             return;
         }
         self.waiters.notify_waiters();
         let listeners: Vec<_> = self.listeners.lock().iter().filter_map(Weak::upgrade).collect();
-        listeners.iter().for_each(|listener| listener.hear(flush));
+        listeners.iter().for_each(|listener| listener.hear());
     }
 
     /// For those who must know before the change returns to its caller.

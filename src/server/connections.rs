@@ -13,7 +13,7 @@ use futures_util::future::{poll_immediate, select};
 use healthz_axum::tower::HealthLayer;
 use healthz_core::adapter::log;
 use http::header::{ACCEPT, CONNECTION};
-use http::{HeaderValue, Request, Response, StatusCode};
+use http::{HeaderValue, Request};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper_util::rt::TokioIo;
@@ -23,6 +23,7 @@ use tokio::task::yield_now;
 use tokio::time::sleep;
 use tower::{Layer, ServiceExt};
 
+use super::metrics::{self, Metrics};
 use super::slots::{Phase, Slot, Slots};
 use super::socket::Socket;
 
@@ -30,7 +31,7 @@ use super::socket::Socket;
 const MAX_HEAD_BYTES: usize = 32 * 1024;
 const FIRST_REQUEST_LIMIT: Duration = Duration::from_secs(10);
 
-pub(super) async fn serve(listener: TcpListener, layer: HealthLayer) {
+pub(super) async fn serve(listener: TcpListener, layer: HealthLayer, metrics: Option<Metrics>) {
     let (slots, queue) = (Slots::default(), Arc::new(Queue::default()));
     let mut is_failing = false;
     loop {
@@ -38,7 +39,7 @@ pub(super) async fn serve(listener: TcpListener, layer: HealthLayer) {
             Ok((stream, _)) => {
                 is_failing = false;
                 let (slot, pushed_out) = slots.admit().await;
-                let answers = answer(stream, slot, layer.clone(), queue.clone());
+                let answers = answer(stream, slot, layer.clone(), metrics.clone(), queue.clone());
                 tokio::spawn(async move {
                     select(pushed_out, pin!(answers)).await;
                 });
@@ -58,11 +59,16 @@ pub(super) async fn serve(listener: TcpListener, layer: HealthLayer) {
     }
 }
 
-async fn answer(stream: TcpStream, slot: Slot, layer: HealthLayer, queue: Arc<Queue>) {
-    let routes = layer.layer(tower::service_fn(|_| {
-        let mut not_found = Response::new(String::from("404 page not found\n"));
-        *not_found.status_mut() = StatusCode::NOT_FOUND;
-        std::future::ready(Ok::<_, Infallible>(not_found))
+async fn answer(
+    stream: TcpStream,
+    slot: Slot,
+    layer: HealthLayer,
+    metrics: Option<Metrics>,
+    queue: Arc<Queue>,
+) {
+    let routes = layer.layer(tower::service_fn(move |request: Request<Incoming>| {
+        let metrics = metrics.clone();
+        async move { Ok::<_, Infallible>(metrics::answer(request.uri().path(), metrics).await) }
     }));
     let has_asked = AtomicBool::new(false);
     let service = hyper::service::service_fn(|request: Request<Incoming>| async {

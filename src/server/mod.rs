@@ -16,6 +16,7 @@
 
 mod connections;
 mod healthcheck;
+mod metrics;
 mod slots;
 mod socket;
 
@@ -33,6 +34,9 @@ use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::oneshot;
 
 pub use self::healthcheck::healthcheck;
+#[cfg(feature = "service")]
+pub(crate) use self::healthcheck::{Answers, ask_and_exit, paths_if_asked};
+pub(crate) use self::metrics::Metrics;
 use crate::Endpoints;
 
 const BACKLOG: u32 = 1024;
@@ -72,7 +76,15 @@ impl HealthServer {
         address: impl ToSocketAddrs + Debug,
         endpoints: impl Into<Endpoints>,
     ) -> io::Result<Self> {
-        Self::start(&address, HealthLayer::new(endpoints)).map_err(|error| {
+        Self::with_metrics(address, endpoints.into(), None)
+    }
+
+    pub(crate) fn with_metrics(
+        address: impl ToSocketAddrs + Debug,
+        endpoints: Endpoints,
+        metrics: Option<Metrics>,
+    ) -> io::Result<Self> {
+        Self::start(&address, HealthLayer::new(endpoints), metrics).map_err(|error| {
             io::Error::new(error.kind(), format!("cannot serve health on {address:?}: {error}"))
         })
     }
@@ -82,7 +94,11 @@ impl HealthServer {
         self.address
     }
 
-    fn start(address: impl ToSocketAddrs, layer: HealthLayer) -> io::Result<Self> {
+    fn start(
+        address: impl ToSocketAddrs,
+        layer: HealthLayer,
+        metrics: Option<Metrics>,
+    ) -> io::Result<Self> {
         let candidates: Vec<_> = address.to_socket_addrs()?.collect();
         let (stop, stop_requested) = oneshot::channel();
         let (running, stopped) = mpsc::channel();
@@ -93,7 +109,7 @@ impl HealthServer {
                 .fold(none, |found, address| found.or_else(|_| listen(address)))?;
             let address = listener.local_addr()?;
             let task = async move {
-                select(stop_requested, pin!(connections::serve(listener, layer))).await;
+                select(stop_requested, pin!(connections::serve(listener, layer, metrics))).await;
                 drop(running);
             };
             Ok((address, task))

@@ -2,26 +2,33 @@
 
 use std::io;
 use std::net::ToSocketAddrs;
-use std::pin::pin;
+use std::pin::{Pin, pin};
+use std::rc::Rc;
+use std::sync::atomic::AtomicBool;
 
-use actix_web::body::MessageBody;
-use actix_web::dev::{ServiceFactory, ServiceRequest, ServiceResponse};
+use actix_web::body::{BodyStream, BoxBody, MessageBody};
+use actix_web::dev::{Service as _, ServiceFactory, ServiceRequest, ServiceResponse};
+use actix_web::http::StatusCode;
+use actix_web::http::header::CONTENT_TYPE;
 use actix_web::{App, Error, HttpServer};
-use futures_util::future::{Either, select};
+use futures_util::future::{Either, poll_immediate, select};
+use futures_util::{StreamExt, TryFutureExt, stream};
+use healthz_core::adapter::Download;
 
 use super::Service;
+use super::stop::Stop;
 use crate::actix::{HealthMiddleware, WorkMiddleware};
 
 impl Service {
-    /// Serves the `App` of `factory` and the health routes on `address`, until the drain is over and
-    /// the open requests have ended, or have been cut off. Each request for the app counts as
-    /// [work](Self::work), and the check `runtime` watches every worker.
+    /// Serves the `App` of `factory` and the health routes on `address`, as [`run`](Self::run) runs a
+    /// future. Each request for the app counts as [work](Self::work), and the check `runtime` watches
+    /// every worker.
     ///
     /// The `HttpServer` has its default options. For others, give your own to [`run`](Self::run).
     ///
     /// # Errors
     ///
-    /// If the address cannot be bound, or the workers cannot be started.
+    /// Those of `run`, or that the address cannot be bound or the workers cannot be started.
     pub async fn serve_actix<T, B>(
         &self,
         address: impl ToSocketAddrs,
@@ -39,18 +46,30 @@ impl Service {
     {
         let (watchdog, work) = (self.0.watchdog.clone(), self.work().clone());
         let health = HealthMiddleware::new(self.endpoints().clone());
-        let server = HttpServer::new(move || {
+        let stop = self.0.stop.clone();
+        let mut server = HttpServer::new(move || {
+            let (app, stop) = (factory(), Rc::new(stop.clone()));
             watchdog.attach();
-            factory().wrap(WorkMiddleware::new(work.clone())).wrap(health.clone())
+            app.wrap_fn(move |request, app| {
+                let stop = stop.clone();
+                app.call(request).map_ok(move |it| bound_stream(it.map_into_boxed_body(), &stop))
+            })
+            .wrap(WorkMiddleware::new(work.clone()))
+            .wrap(health.clone())
         })
         // `shutdown_signal` would need version 4.11.
         .disable_signals()
         // Our limit must come first, and this one counts whole seconds.
-        .shutdown_timeout(self.0.shutdown.finish_limit.as_secs().saturating_add(1))
+        .shutdown_timeout(self.0.stop.times.finish_limit.as_secs().saturating_add(1))
         .bind(address)?
         .run();
 
-        self.run(async {
+        let serve = async {
+            // The first poll blocks until every worker has made its app.
+            if let Some(result) = poll_immediate(&mut server).await {
+                return result;
+            }
+            self.0.started.pass();
             match select(server, pin!(self.drained())).await {
                 Either::Left((result, _)) => result,
                 Either::Right(((), server)) => {
@@ -59,7 +78,22 @@ impl Service {
                     server.await
                 }
             }
-        })
-        .await
+        };
+        // To actix-web, a WebSocket is a response that is still open, so the server waits for it.
+        self.supervise(serve, super::App::Server(&AtomicBool::new(false))).await
     }
+}
+
+/// Ends an event stream or a WebSocket once it has had its time in a stop.
+fn bound_stream(response: ServiceResponse, stop: &Stop) -> ServiceResponse {
+    let content_type = response.headers().get(CONTENT_TYPE).map(AsRef::as_ref);
+    if response.status() != StatusCode::SWITCHING_PROTOCOLS
+        && !Download::is_event_stream(content_type)
+    {
+        return response;
+    }
+    response.map_body(|_, mut body| {
+        let chunks = stream::poll_fn(move |cx| Pin::new(&mut body).poll_next(cx));
+        BoxBody::new(BodyStream::new(chunks.take_until(stop.streams_end())))
+    })
 }

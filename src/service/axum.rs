@@ -1,37 +1,73 @@
 //! Serves an axum app.
 
-use std::future::poll_fn;
+use std::fmt::Debug;
 use std::io;
-use std::net::SocketAddr;
 use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 
 use axum::Router;
-use futures_util::FutureExt;
-use tokio::net::TcpListener;
+use axum::body::Body;
+use axum::response::Response;
+use axum::serve::{Listener, ListenerExt};
+use futures_util::StreamExt;
+use futures_util::future::{Either, select};
+use healthz_core::adapter::Download;
+use http::StatusCode;
+use http::header::CONTENT_TYPE;
+use tower::util::MapResponse;
 
-use super::Service;
+use super::{App, Service};
 use crate::axum::HealthLayer;
 use crate::tower::WorkLayer;
 
 impl Service {
-    /// Serves `app` and the health routes until the drain is over and the open requests have ended,
-    /// or have been cut off. Each request for the app counts as [work](Self::work), and its handler
-    /// can extract `ConnectInfo<SocketAddr>`.
+    /// Serves `app` and the health routes, as [`run`](Self::run) runs a future. Each request for the
+    /// app counts as [work](Self::work), and its handler can extract the listener's kind of address
+    /// with `ConnectInfo`.
     ///
     /// # Errors
     ///
-    /// The error of `axum::serve`.
-    pub async fn serve_axum(&self, listener: TcpListener, app: Router) -> io::Result<()> {
-        let app = app.layer(WorkLayer::new(self.work().clone()));
-        let app = HealthLayer::new(self.endpoints().clone()).around(app);
-        let server = axum::serve(listener, app.into_make_service_with_connect_info::<SocketAddr>());
-        let mut server = pin!(server.with_graceful_shutdown(self.drained()).into_future());
-        // The task that accepts is not a worker of the runtime, so it can block while those go on.
-        let mut ticker = pin!(self.0.watchdog.ticker().fuse());
-        self.run(poll_fn(|cx| {
-            let _ = ticker.poll_unpin(cx);
-            server.as_mut().poll(cx)
-        }))
-        .await
+    /// Those of `run`.
+    pub async fn serve_axum<L>(&self, listener: L, app: Router) -> io::Result<()>
+    where
+        L: Listener<Addr: Clone + Debug + Sync + 'static>,
+    {
+        let has_upgraded = Arc::new(AtomicBool::new(false));
+        // Shared, since the server clones its service for each request.
+        let shared = Arc::new((self.0.stop.clone(), has_upgraded.clone()));
+        let bound_streams = move |response: Response| {
+            let (stop, has_upgraded) = &*shared;
+            if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+                has_upgraded.store(true, SeqCst);
+            }
+            match Download::is_event_stream(response.headers().get(CONTENT_TYPE).map(AsRef::as_ref))
+            {
+                true => response.map(|it| {
+                    Body::from_stream(it.into_data_stream().take_until(stop.streams_end()))
+                }),
+                false => response,
+            }
+        };
+        let app: Router = app.layer(WorkLayer::new(self.work().clone())).with_state(());
+        let app =
+            HealthLayer::new(self.endpoints().clone()).around(MapResponse::new(app, bound_streams));
+        // axum gives `ConnectInfo` for every kind of listener only once that has been tapped.
+        let server = axum::serve(
+            listener.tap_io(|_| ()),
+            app.into_make_service_with_connect_info::<L::Addr>(),
+        );
+        let server = pin!(server.with_graceful_shutdown(self.drained()).into_future());
+
+        // The thread of `main` accepts the connections, and it can block while the workers go on.
+        let watched = async {
+            match select(server, pin!(self.0.watchdog.ticker())).await {
+                Either::Left((result, _)) => result,
+                Either::Right(((), server)) => server.await,
+            }
+        };
+        self.0.started.pass();
+        self.supervise(watched, App::Server(&has_upgraded)).await
     }
 }

@@ -4,54 +4,84 @@ use std::fmt::{self, Display};
 use std::sync::Arc;
 use std::time::Duration;
 
-use healthz_core::adapter::log;
+use futures_util::FutureExt;
+use futures_util::future::select;
+use healthz_core::adapter::{flush_log, log};
+use tokio::sync::{Mutex, Notify};
 
-use super::environment::{self, Environment, STUCK_LIMIT};
-use super::shutdown::Shutdown;
-use super::{Parts, Service, self_probe};
-use crate::server::HealthServer;
-use crate::{Check, ConfigError, Endpoints, Flag, Health, Probe, Reply, Watchdog, Work};
+use super::environment::{self, Address, Environment, STUCK_LIMIT, variable};
+use super::stop::{Stop, StopTimes};
+use super::{Parts, Service};
+use crate::server::{Answers, HealthServer, Metrics, ask_and_exit, paths_if_asked};
+use crate::{Check, ConfigError, Endpoints, Flag, Health, Watchdog, Work};
 
 const ERRORS_WINDOW: Duration = Duration::from_secs(60);
 
 type Configure = Box<dyn FnOnce(Endpoints) -> Endpoints + Send>;
-type Render = Box<dyn Fn() -> String + Send + Sync>;
 
 /// Declares a [`Service`]. The order of the calls does not matter.
 #[must_use = "a builder does nothing until `start` is called"]
 pub struct ServiceBuilder {
     name: String,
     version: String,
+    /// False in a test, where the environment, the signals and the exit belong to the test runner.
+    owns_process: bool,
     checks: Vec<Check>,
     work: Work,
     work_checks: Option<Vec<Check>>,
     configure: Vec<Configure>,
-    metrics: Option<Render>,
+    configure_dedicated: Vec<Configure>,
+    metrics: Option<Metrics>,
 }
 
 impl Service {
-    /// Starts to declare one. Its name, its version and the name of its host show on the status page
-    /// and in health-json.
+    /// Starts to declare one. Its name shows on the status page and in health-json. Its version and
+    /// the name of its host show there too, but are [private details](crate::Details).
     ///
     /// Call it at the top of `main`. If the program's first argument is `healthcheck`, it
-    /// [asks the running instance](crate::server::healthcheck) for `/livez` and **exits**. It asks at
-    /// `HEALTHZ_ADDR` or, if that is not set, at `ADDR`.
+    /// [asks the running instance](crate::server::healthcheck) for `/startupz` and `/livez`, and
+    /// **exits**. It asks at `HEALTHZ_ADDR` or else at `ADDR`, and accepts only our own routes.
     pub fn builder(name: impl Display, version: impl Display) -> ServiceBuilder {
-        self_probe::exit_if_asked();
+        if let Some(paths) = paths_if_asked(&["/startupz", "/livez"]) {
+            let address = variable("HEALTHZ_ADDR").or_else(|| variable("ADDR")).map(Address);
+            ask_and_exit(
+                address.ok_or("neither HEALTHZ_ADDR nor ADDR is set"),
+                paths,
+                Answers::OnlyOurs,
+            );
+        }
+        let (name, version) = (name.to_string(), version.to_string());
+        ServiceBuilder { name, version, owns_process: true, ..Self::test_builder() }
+    }
+
+    /// Starts to declare one for the app's own tests. It reads no argument and no variable, catches no
+    /// signal and never ends the process. It has no drain delay, and [`stop`](Self::stop) stops it.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// let service = healthz::service::Service::test_builder().start()?;
+    /// service.stop();
+    /// service.run(async { Ok(service.drained().await) }).await
+    /// # }
+    /// ```
+    pub fn test_builder() -> ServiceBuilder {
         ServiceBuilder {
-            name: name.to_string(),
-            version: version.to_string(),
+            name: "test".into(),
+            version: String::new(),
+            owns_process: false,
             checks: Vec::new(),
             work: Work::new(),
             work_checks: None,
             configure: Vec::new(),
+            configure_dedicated: Vec::new(),
             metrics: None,
         }
     }
 }
 
 impl ServiceBuilder {
-    /// Adds a check.
+    /// Adds a check. If its source needs a connection that is made later, give it a [`Late`](crate::Late).
     pub fn check(mut self, check: Check) -> Self {
         self.checks.push(check);
         self
@@ -78,7 +108,7 @@ impl ServiceBuilder {
     }
 
     /// Sets options of the routes, on the app's port and on the dedicated one. Each call adds to the
-    /// earlier ones. If you move `/livez`, give `healthcheck` the new path as its argument.
+    /// earlier ones. If you move the routes, give `healthcheck` the new paths as its arguments.
     pub fn endpoints(
         mut self,
         configure: impl FnOnce(Endpoints) -> Endpoints + Send + 'static,
@@ -87,30 +117,49 @@ impl ServiceBuilder {
         self
     }
 
-    /// Answers `/metrics` on the dedicated port, if there is one, with the Prometheus text that
-    /// `render` gives. It is called on the thread that answers probes, so it must not block.
-    pub fn metrics(mut self, render: impl Fn() -> String + Send + Sync + 'static) -> Self {
-        self.metrics = Some(Box::new(render));
+    /// Sets further options for the dedicated port alone, which is the private one. A usual one is
+    /// `details(Details::always())`.
+    pub fn dedicated_endpoints(
+        mut self,
+        configure: impl FnOnce(Endpoints) -> Endpoints + Send + 'static,
+    ) -> Self {
+        self.configure_dedicated.push(Box::new(configure));
         self
     }
 
-    /// Reads the [environment](super#the-environment), opens the dedicated port and catches signals.
-    /// Do the slow part of your start-up after this, so that probes are answered meanwhile.
+    /// Answers `/metrics` on the dedicated port, with the Prometheus text that `render` gives. It is
+    /// called on a thread of its own, for one scraper at a time.
+    pub fn metrics(mut self, render: impl Fn() -> String + Send + 'static) -> Self {
+        self.metrics = Some(Arc::new(Mutex::new(render)));
+        self
+    }
+
+    /// Reads the environment, opens the dedicated port and catches signals. Connect to your
+    /// dependencies and do the slow part of your start-up after this, so that probes are answered.
     ///
     /// # Errors
     ///
     /// A bad variable, which the message names; a check that makes no sense; a dedicated port that
     /// cannot be opened; or a call from outside a tokio runtime.
-    ///
-    /// # Panics
-    ///
-    /// If `/metrics` is given both to [`metrics`](Self::metrics) and as a route of the endpoints.
     pub fn start(self) -> Result<Service, ConfigError> {
-        let Self { name, version, checks, work, work_checks, configure, metrics } = self;
-        if tokio::runtime::Handle::try_current().is_err() {
-            return Err(ConfigError::new("a service must be started inside a tokio runtime"));
-        }
-        let environment = Environment::read()?;
+        let started = self.assemble();
+        // A warning about a variable may explain an error with which `main` now returns.
+        flush_log();
+        started
+    }
+
+    fn assemble(self) -> Result<Service, ConfigError> {
+        let Self { checks, work, work_checks, owns_process, .. } = self;
+        let runtime = tokio::runtime::Handle::try_current();
+        let runtime = runtime
+            .map_err(|_| ConfigError::new("a service must be started inside a tokio runtime"))?;
+        let environment = match owns_process {
+            true => Environment::read()?,
+            false => Environment::with_times(StopTimes {
+                drain_delay: Duration::ZERO,
+                ..StopTimes::USUAL
+            }),
+        };
 
         let started = Flag::new();
         let watchdog = Watchdog::runtime(environment.runtime_limit.unwrap_or(Duration::MAX));
@@ -130,22 +179,42 @@ impl ServiceBuilder {
             .map_err(|error| environment.with_variables(error))?;
 
         let endpoints = Endpoints::new(health.clone())
-            .service_name(name)
-            .service_version(version)
-            .service_instance(environment::host_name());
-        let endpoints = configure.into_iter().fold(endpoints, |endpoints, set| set(endpoints));
-        let dedicated_port = environment
-            .address
-            .map(|address| open_dedicated_port(&address, endpoints.clone(), metrics))
-            .transpose()?;
+            .service_name(self.name)
+            .private_identity(self.version, environment::host_name());
+        let endpoints = self.configure.into_iter().fold(endpoints, |endpoints, set| set(endpoints));
+        let dedicated_port = match environment.address {
+            Some(address) => {
+                let own =
+                    self.configure_dedicated.into_iter().fold(endpoints.clone(), |it, set| set(it));
+                Some(open_dedicated_port(address, own, self.metrics)?)
+            }
+            None if owns_process
+                && (self.metrics.is_some() || !self.configure_dedicated.is_empty()) =>
+            {
+                let message =
+                    "HEALTHZ_ADDR is not set, so `metrics` and `dedicated_endpoints` have no port";
+                log(move || tracing::warn!(target: "healthz", "{message}"));
+                None
+            }
+            None => None,
+        };
 
-        // Last, since these two can end the process.
-        let no_thread = |error| ConfigError::new(format!("cannot start a thread: {error}"));
-        if let Some(grace) = environment.exit_unless_live {
-            health.exit_unless_live(grace).map_err(no_thread)?;
+        let (times, asked) = (environment.times, Arc::new(Notify::new()));
+        let trigger = asked.clone();
+        let mut drained =
+            health.drain_on(async move { trigger.notified().await }, times.drain_delay).boxed();
+        if owns_process {
+            let signalled = health.drain_on_signal(times.drain_delay).boxed();
+            drained = select(drained, signalled).map(drop).boxed();
         }
-        let shutdown = Shutdown::start(&health, environment.drain_delay, environment.finish_limit)
-            .map_err(no_thread)?;
+        let stop = Stop::new(times, drained);
+        if owns_process {
+            let no_thread = |error| ConfigError::new(format!("cannot start a thread: {error}"));
+            if let Some(grace) = environment.exit_unless_live {
+                health.exit_unless_live(grace).map_err(no_thread)?;
+            }
+            stop.exit_when_overdue(&health, &work).map_err(no_thread)?;
+        }
 
         Ok(Service(Arc::new(Parts {
             health,
@@ -155,7 +224,10 @@ impl ServiceBuilder {
             started,
             #[cfg(any(feature = "actix", feature = "axum"))]
             watchdog,
-            shutdown,
+            runtime,
+            tasks: Default::default(),
+            stop_asked: asked,
+            stop,
             _dedicated_port: dedicated_port,
         })))
     }
@@ -174,18 +246,11 @@ fn default_work_checks(work: &Work, environment: &Environment) -> Vec<Check> {
 }
 
 fn open_dedicated_port(
-    address: &str,
-    mut endpoints: Endpoints,
-    metrics: Option<Render>,
+    address: Address,
+    endpoints: Endpoints,
+    metrics: Option<Metrics>,
 ) -> Result<HealthServer, ConfigError> {
-    if let Some(render) = metrics {
-        // Of the probes, this one runs no check once the service has started.
-        endpoints = endpoints.route_with("/metrics", Probe::Startup, move |_| {
-            Reply::text(200, render())
-                .header("content-type", "text/plain; version=0.0.4; charset=utf-8")
-        });
-    }
-    let server = HealthServer::bind(address, endpoints)
+    let server = HealthServer::with_metrics(address, endpoints, metrics)
         .map_err(|error| ConfigError::new(format!("HEALTHZ_ADDR: {error}")))?;
     let address = server.local_addr();
     log(move || tracing::info!(target: "healthz", %address, "the dedicated port is open"));

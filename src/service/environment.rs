@@ -1,11 +1,14 @@
 //! What the `HEALTHZ_*` variables say.
 
 use std::collections::BTreeMap;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::time::Duration;
+use std::{fmt, io, vec};
 
 use healthz_core::adapter::log;
 use serde_json::{Value, json};
 
+use super::stop::StopTimes;
 use crate::{ConfigError, Settings};
 
 const PREFIX: &str = "HEALTHZ_";
@@ -13,9 +16,8 @@ const PREFIX: &str = "HEALTHZ_";
 pub(super) const STUCK_LIMIT: Duration = Duration::from_secs(600);
 
 pub(super) struct Environment {
-    pub(super) address: Option<String>,
-    pub(super) drain_delay: Duration,
-    pub(super) finish_limit: Duration,
+    pub(super) address: Option<Address>,
+    pub(super) times: StopTimes,
     pub(super) runtime_limit: Option<Duration>,
     pub(super) stuck_limit: Option<Duration>,
     pub(super) exit_unless_live: Option<Duration>,
@@ -26,18 +28,24 @@ pub(super) struct Environment {
 }
 
 impl Environment {
-    pub(super) fn read() -> Result<Self, ConfigError> {
-        let mut environment = Self {
+    /// As if no variable were set.
+    pub(super) fn with_times(times: StopTimes) -> Self {
+        Self {
             address: None,
-            // Together, and with the margin of the exit, these are within Docker's 10 s.
-            drain_delay: Duration::from_secs(5),
-            finish_limit: Duration::from_secs(4),
+            times,
             runtime_limit: Some(Duration::from_secs(30)),
             stuck_limit: Some(STUCK_LIMIT),
             exit_unless_live: None,
             settings: json!({}),
             setting_variables: Vec::new(),
-        };
+        }
+    }
+
+    pub(super) fn read() -> Result<Self, ConfigError> {
+        let is_hasty =
+            ["FLY_APP_NAME", "NOMAD_ALLOC_ID"].into_iter().any(|name| variable(name).is_some());
+        let mut environment =
+            Self::with_times(if is_hasty { StopTimes::HASTY } else { StopTimes::USUAL });
         // Sorted, so that the same environment always gives the same error.
         for (name, value) in std::env::vars_os().collect::<BTreeMap<_, _>>() {
             let (name, value) = (name.to_string_lossy(), value.to_string_lossy());
@@ -66,9 +74,9 @@ impl Environment {
 
     fn set(&mut self, key: &str, value: &str) -> Result<(), String> {
         match key {
-            "ADDR" => self.address = Some(value.into()),
-            "DRAIN_DELAY" => self.drain_delay = duration(value)?,
-            "FINISH_LIMIT" => self.finish_limit = duration(value)?,
+            "ADDR" => self.address = Some(Address(value.into())),
+            "DRAIN_DELAY" => self.times.drain_delay = duration(value)?,
+            "FINISH_LIMIT" => self.times.finish_limit = duration(value)?,
             "RUNTIME_LIMIT" => self.runtime_limit = limit_or_off(value)?,
             "STUCK_LIMIT" => self.stuck_limit = limit_or_off(value)?,
             "EXIT_UNLESS_LIVE" => self.exit_unless_live = limit_or_off(value)?,
@@ -105,6 +113,28 @@ impl Environment {
         insert(&mut self.settings);
         self.setting_variables.push(format!("{PREFIX}{key}"));
         Ok(())
+    }
+}
+
+/// `host:port`, or a port alone, as in `:8081` or `8081`, which stands for every address.
+pub(super) struct Address(pub(super) String);
+
+impl ToSocketAddrs for Address {
+    type Iter = vec::IntoIter<SocketAddr>;
+
+    fn to_socket_addrs(&self) -> io::Result<Self::Iter> {
+        let Ok(port) = self.0.strip_prefix(':').unwrap_or(&self.0).parse::<u16>() else {
+            return self.0.to_socket_addrs();
+        };
+        // The first that can be bound is used. `[::]` takes IPv4 too, except on Windows.
+        let all = [(Ipv6Addr::UNSPECIFIED, port).into(), (Ipv4Addr::UNSPECIFIED, port).into()];
+        Ok(Vec::from(&all[usize::from(cfg!(windows))..]).into_iter())
+    }
+}
+
+impl fmt::Debug for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
     }
 }
 

@@ -19,27 +19,8 @@
 //! # }
 //! ```
 //!
-//! # The checks that it adds
-//!
-//! | Name | Class | What it says |
-//! |---|---|---|
-//! | `started` | startup | It passes once the app is being served or run |
-//! | `runtime` | liveness | It fails when a runtime has [run nothing](crate::Watchdog) for too long, once started |
-//! | `work` | liveness, optional | It degrades when work is [stuck](Work::stuck_after) for 60 s |
-//! | `errors` | readiness | It degrades when half of the work of 60 s [failed](Work::errors_within) |
-//!
-//! # The environment
-//!
-//! | Variable | Default | Meaning |
-//! |---|---|---|
-//! | `HEALTHZ_ADDR` | None | The address of a [dedicated port](crate::server::HealthServer) |
-//! | `HEALTHZ_DRAIN_DELAY` | `5s` | How long the app still serves after SIGTERM or Ctrl-C |
-//! | `HEALTHZ_FINISH_LIMIT` | `4s` | How long it may then take to finish |
-//! | `HEALTHZ_RUNTIME_LIMIT` | `30s` | The limit of `runtime`, or `off` |
-//! | `HEALTHZ_EXIT_UNLESS_LIVE` | `off` | The grace of [`Health::exit_unless_live`] |
-//! | `HEALTHZ_TTL`, `HEALTHZ_CHECKS__DB__TIMEOUT` and so on | | Each key of [`Settings`](crate::Settings) |
-//!
-//! An empty variable counts as not set.
+//! The manual's page "The one-call set-up" lists the checks that it adds, the `HEALTHZ_*` variables,
+//! and the times of a stop.
 
 #[cfg(feature = "actix")]
 mod actix;
@@ -48,22 +29,32 @@ mod axum;
 mod builder;
 mod environment;
 mod leaks;
-mod self_probe;
-mod shutdown;
+mod stop;
 
+use std::future::pending;
+use std::io;
+use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
+use futures_util::future::{Either, select};
+use healthz_core::adapter::{flush_log, log};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::task::JoinSet;
+
 pub use self::builder::ServiceBuilder;
-use self::shutdown::Shutdown;
+use self::stop::{Running, Stop};
 use crate::server::HealthServer;
-use crate::{Endpoints, Flag, Health, Work};
+use crate::{Check, ConfigError, Endpoints, Failure, Flag, Health, Watchdog, Work};
 
 /// The health of a whole process, from its start to its exit. Clones are cheap and share everything.
 ///
-/// After SIGTERM or Ctrl-C it drains, and gives the app a limited time to finish. If `main` has not
-/// returned half a second after that limit, it **ends the process**. The code is 0 if the app had
-/// been stopped without an error, and 1 if not, as when its runtime is blocked.
+/// After SIGTERM, Ctrl-C or [`stop`](Self::stop) it drains, and waits for the open work. If `main`
+/// has not returned half a second after the finish limit, it **ends the process**. The code is 0 if
+/// the app had been stopped without an error, and 1 if not, as when its runtime is blocked.
 #[derive(Clone, Debug)]
 #[must_use = "the service is not ready until it serves or runs the app"]
 pub struct Service(Arc<Parts>);
@@ -76,9 +67,21 @@ struct Parts {
     stuck_limit: Duration,
     started: Flag,
     #[cfg(any(feature = "actix", feature = "axum"))]
-    watchdog: crate::Watchdog,
-    shutdown: Shutdown,
+    watchdog: Watchdog,
+    runtime: tokio::runtime::Handle,
+    tasks: Mutex<JoinSet<()>>,
+    stop_asked: Arc<Notify>,
+    stop: Stop,
     _dedicated_port: Option<HealthServer>,
+}
+
+/// What kind of future the service runs.
+enum App<'a> {
+    Future,
+    /// One of our servers. The flag says that it has upgraded a connection, which it then does not
+    /// wait for.
+    #[cfg_attr(not(any(feature = "actix", feature = "axum")), expect(dead_code))]
+    Server(&'a AtomicBool),
 }
 
 impl Service {
@@ -92,27 +95,109 @@ impl Service {
         &self.0.endpoints
     }
 
-    /// What the checks `work` and `errors` watch. With [`run`](Self::run), tell it of each job.
+    /// What the checks `work` and `errors` watch, and what a stop waits for. Tell it of each job.
     pub fn work(&self) -> &Work {
         &self.0.work
+    }
+
+    /// Spawns a task that should run for as long as the service does, and adds a liveness check of
+    /// this name. That fails if the task ends or panics before a drain. An error goes to the log.
+    ///
+    /// A stop waits for the task's open [jobs](Work::run). If it has none, it gets as long as an
+    /// event stream to end, and is then dropped. So it is with the last clone of the `Service`.
+    ///
+    /// # Errors
+    ///
+    /// A name that is not valid for a check, or is taken.
+    pub fn spawn(
+        &self,
+        name: &str,
+        task: impl Future<Output = Result<(), Failure>> + Send + 'static,
+    ) -> Result<(), ConfigError> {
+        let check = name.to_owned();
+        let (task, alive) = Watchdog::task(async move {
+            if let Err(failure) = task.await {
+                let detail = failure.private_detail().unwrap_or(failure.reason()).to_owned();
+                log(move || tracing::warn!(target: "healthz", %check, ?detail, "task failed"));
+            }
+        });
+        self.health().add(Check::liveness(name, alive).describe("The task has not ended."))?;
+        self.0.tasks.lock().spawn_on(task, &self.0.runtime);
+        Ok(())
+    }
+
+    /// Stops the service, as SIGTERM does.
+    pub fn stop(&self) {
+        self.0.stop_asked.notify_one();
+        self.health().drain();
     }
 
     /// Resolves when the drain delay is over: the cue for a server to stop accepting. A worker has
     /// no balancer to wait for, so its cue is [`Health::draining`].
     pub fn drained(&self) -> impl Future<Output = ()> + Send + use<> {
-        self.0.shutdown.drained()
+        self.0.stop.drained()
     }
 
-    /// Passes the check `started`, and runs `app`, such as a worker's loop or a tonic server. If that
-    /// has not ended by the finish limit, it is dropped and the result is `Ok`.
+    /// Passes the check `started`, and runs `app`, such as a worker's loop or a tonic server.
+    ///
+    /// It returns when `app`, the [spawned tasks](Self::spawn) and the open [work](Self::work) have
+    /// ended, or have had their time in a stop. Once `app` has ended, the service is not ready.
     ///
     /// # Errors
     ///
-    /// The error of `app`.
-    pub async fn run<E>(&self, app: impl Future<Output = Result<(), E>>) -> Result<(), E> {
+    /// The error of `app`. Otherwise an [`io::Error`] if the stop has cut off a request or a job, or
+    /// if the service was not live, so that a host which restarts only failures restarts it.
+    pub async fn run<E: From<io::Error>>(
+        &self,
+        app: impl Future<Output = Result<(), E>>,
+    ) -> Result<(), E> {
         self.0.started.pass();
-        let mut leaks = tokio::task::JoinSet::new();
-        leaks.spawn(leaks::watch(self.health().clone(), self.work().clone(), self.0.stuck_limit));
-        self.0.shutdown.limit(app).await
+        self.supervise(app, App::Future).await
+    }
+
+    async fn supervise<E: From<io::Error>>(
+        &self,
+        app: impl Future<Output = Result<(), E>>,
+        kind: App<'_>,
+    ) -> Result<(), E> {
+        let Parts { health, work, stop, tasks, .. } = &*self.0;
+        stop.has_served.store(true, SeqCst);
+        let mut leaks = JoinSet::new();
+        leaks.spawn(leaks::watch(health.clone(), work.clone(), self.0.stuck_limit));
+
+        let (mut result, has_ended, ended) = (Ok(()), AtomicBool::new(false), Notify::new());
+        let app = async {
+            // Beside the app, since a second signal ends a process in which nothing awaits the drain.
+            result = match select(pin!(app), pin!(self.drained())).await {
+                Either::Left((result, _)) => result,
+                Either::Right(((), app)) => app.await,
+            };
+            has_ended.store(true, SeqCst);
+            health.drain();
+            ended.notify_one();
+            pending().await
+        };
+        let running = || {
+            let (mut tasks, is_running) = (tasks.lock(), !has_ended.load(SeqCst));
+            while tasks.try_join_next().is_some() {}
+            let server =
+                if let App::Server(has_upgraded) = kind { Some(has_upgraded) } else { None };
+            Running {
+                server: is_running && server.is_some(),
+                future: is_running && server.is_none(),
+                background: !tasks.is_empty() || server.is_some_and(|it| it.load(SeqCst)),
+            }
+        };
+        let finish = async {
+            select(pin!(health.stopping()), pin!(ended.notified())).await;
+            stop.finish(health, work, running).await
+        };
+        let finished = select(pin!(app), pin!(finish)).await.factor_first().0;
+
+        tasks.lock().abort_all();
+        let result = result.and(finished.map_err(E::from));
+        let _ = stop.has_ended_well.set(result.is_ok());
+        flush_log();
+        result
     }
 }

@@ -58,7 +58,10 @@ async fn toll(
         let is_failing = async || !health.report(Probe::Ready).await.is_healthy();
         eventually(is_down && is_checked, is_failing).await;
         if is_down {
-            threads = std::fs::read_dir("/proc/self/task").unwrap().count();
+            // The thread of the log comes and goes, and belongs to no check.
+            let all = std::fs::read_dir("/proc/self/task").unwrap().flatten();
+            let names = all.flat_map(|thread| std::fs::read_to_string(thread.path().join("comm")));
+            threads = names.filter(|name| name.trim() != "healthz-log").count();
         }
     }
     Toll {

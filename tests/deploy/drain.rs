@@ -14,7 +14,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::support::client::{get, try_send};
-use crate::support::process::{Process, example, passed_in_own_process, this_test_again};
+use crate::support::process::{Process, example, this_test_again};
 use crate::support::{PATIENCE, eventually, health, ms, secs};
 
 /// The service has a drain delay of 2 s, and a route `/slow` that takes 4 s.
@@ -105,16 +105,17 @@ async fn the_first_signal_drains_although_the_future_is_dropped_and_the_runtime_
 }
 
 #[tokio::test]
-async fn a_forwarded_sigterm_counts_once_and_any_other_second_signal_ends_the_wait() {
+async fn only_a_second_ctrl_c_ends_the_wait() {
     let Some(mut again) = this_test_again("") else {
         let health = health([]);
-        let drained = health.drain_on_signal(Duration::MAX);
+        let drained = tokio::spawn(health.drain_on_signal(Duration::MAX));
+        tokio::task::yield_now().await;
         println!("listening");
         health.stopping().await;
         println!("draining");
         // The future outlives the last `Health`.
         drop(health);
-        return drained.await;
+        return drained.await.unwrap();
     };
     for (first, second, ends_the_wait) in [
         ("TERM", "TERM", false),
@@ -130,24 +131,10 @@ async fn a_forwarded_sigterm_counts_once_and_any_other_second_signal_ends_the_wa
         if !ends_the_wait {
             sleep(ms(1200)).await;
             assert!(service.is_running(), "{first}, {second}");
-            service.signal("TERM");
+            service.signal("INT");
         }
         assert!(service.exit().await.success());
     }
-}
-
-#[tokio::test]
-async fn the_thread_that_listens_ends_with_the_health_and_the_future() {
-    if passed_in_own_process("").await {
-        return;
-    }
-    let threads = async || std::fs::read_dir("/proc/self/task").unwrap().count();
-    let before = threads().await;
-    let health = health([]);
-    let drained = health.drain_on_signal(secs(1));
-    assert_eq!(threads().await, before + 1);
-    drop((health, drained));
-    eventually(before, threads).await;
 }
 
 #[tokio::test(start_paused = true)]

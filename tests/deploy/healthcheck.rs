@@ -9,7 +9,7 @@ use tokio::net::TcpSocket;
 
 use crate::DEPLOYMENT;
 use crate::support::process::{Process, example};
-use crate::support::{code_block, failing, free_address, health, secs};
+use crate::support::{code_block, failing, free_address, health, secs, serve};
 
 /// Runs the documented command, with `more` in place of its path. Gives the exit code and the line
 /// printed.
@@ -20,12 +20,12 @@ async fn healthcheck(address: impl ToString, more: &[&str]) -> (i32, String) {
         .unwrap();
     let documented: Vec<String> =
         serde_json::from_str(command.split_once("CMD").unwrap().1).unwrap();
-    assert_eq!(documented[2..], ["/livez"], "Swarm replaces a task that fails this check");
+    assert_eq!(documented.len(), 2, "with a path, the one call's self-probe would ask only that");
     let mut command = example("production");
     command
         .env_clear()
         .env("PATH", "")
-        .env("HEALTH_ADDR", address.to_string())
+        .env("HEALTHZ_ADDR", address.to_string())
         .arg(&documented[1])
         .args(more);
     let (mut process, start) = (Process::piped(&mut command), Instant::now());
@@ -81,4 +81,13 @@ async fn any_ipv6_address_falls_back_to_ipv4_loopback() {
         TcpSocket::new_v6().inspect(|v6| drop(v6.bind((Ipv6Addr::LOCALHOST, port).into())));
     assert_eq!(healthcheck(format!("[::]:{port}"), &[]).await, (0, "healthy".into()));
     assert_eq!(healthcheck(format!("[::1]:{port}"), &[]).await.0, 1);
+}
+
+#[tokio::test]
+async fn an_apps_own_handler_passes_and_a_fallback_page_does_not() {
+    let app = axum::Router::new().route("/up", axum::routing::get("OK"));
+    let address = serve(app.fallback(axum::response::Html("<h1>Shop</h1>"))).await;
+    assert_eq!(healthcheck(address, &["/up"]).await, (0, "healthy".into()));
+    let (code, line) = healthcheck(address, &["/typo"]).await;
+    assert!(code == 1 && line.contains("/typo is no health route"), "{line}");
 }

@@ -1,10 +1,13 @@
 //! One app under `serve_axum` and under `serve_actix`.
 
+use std::convert::Infallible;
 use std::future::pending;
 use std::net::SocketAddr;
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
+use axum::body::Bytes;
+use futures_util::{FutureExt, Stream, StreamExt, stream};
 use healthz::service::{Service, ServiceBuilder};
 use tokio::net::TcpListener;
 use tokio::time::sleep;
@@ -15,8 +18,21 @@ use crate::support::{PATIENCE, eventually, free_address, ms, secs};
 use crate::with_dedicated_port;
 
 pub(crate) const FRAMEWORKS: [&str; 2] = ["axum", "actix"];
-const ROUTES: [&str; 8] =
-    ["/ping", "/private", "/users/{id}", "/deadlock", "/slow", "/hang", "/block", "/error"];
+const ROUTES: [&str; 13] = [
+    "/ping",
+    "/private",
+    "/users/{id}",
+    "/deadlock",
+    "/slow",
+    "/report",
+    "/hang",
+    "/poll",
+    "/block",
+    "/error",
+    "/events",
+    "/download",
+    "/socket",
+];
 
 static IS_DEADLOCKED: AtomicBool = AtomicBool::new(false);
 
@@ -27,12 +43,24 @@ async fn handle(path: &str) -> u16 {
         "/error" => return 500,
         "/deadlock" => IS_DEADLOCKED.store(true, SeqCst),
         "/slow" => sleep(secs(3)).await,
-        "/hang" => pending().await,
+        "/report" => sleep(secs(14)).await,
+        "/socket" => return 101,
+        "/hang" | "/poll" => pending().await,
         "/block" => std::thread::sleep(PATIENCE),
         _ if IS_DEADLOCKED.load(SeqCst) => pending().await,
         _ => sleep(ms(1)).await,
     }
     200
+}
+
+/// The `Content-Type` and the body. Each part of a stream takes a second.
+fn body(path: &str) -> (&'static str, impl Stream<Item = Result<Bytes, Infallible>> + use<>) {
+    let (content_type, parts) = match path {
+        "/events" => ("text/event-stream", usize::MAX),
+        "/download" => ("text/csv", 12),
+        _ => ("text/plain", 0),
+    };
+    (content_type, stream::iter(0..parts).then(|_| sleep(secs(1)).map(|()| Ok("x".into()))))
 }
 
 /// Logs to the output that the test reads.
@@ -45,16 +73,25 @@ pub(crate) async fn serve_on(service: &Service) -> std::io::Result<()> {
     let address = std::env::var("ADDR").unwrap();
     if std::env::var("FRAMEWORK").unwrap() == "axum" {
         let handler = axum::routing::get(async |uri: http::Uri| {
-            http::StatusCode::from_u16(handle(uri.path()).await).unwrap()
+            let status = http::StatusCode::from_u16(handle(uri.path()).await).unwrap();
+            let (content_type, body) = body(uri.path());
+            (status, [("content-type", content_type)], axum::body::Body::from_stream(body))
         });
         let app = ROUTES.iter().fold(axum::Router::new(), |app, it| app.route(it, handler.clone()));
         return service.serve_axum(TcpListener::bind(address).await.unwrap(), app).await;
     }
     use actix_web::{App, HttpRequest, HttpResponse, http::StatusCode, web};
     let handler = async |request: HttpRequest| {
-        HttpResponse::new(StatusCode::from_u16(handle(request.path()).await).unwrap())
+        let status = StatusCode::from_u16(handle(request.path()).await).unwrap();
+        let (content_type, body) = body(request.path());
+        HttpResponse::build(status).content_type(content_type).streaming(body)
     };
-    let app = move || ROUTES.iter().fold(App::new(), |app, it| app.route(it, web::to(handler)));
+    let app = move || {
+        if std::env::var_os("SLOW_FACTORY").is_some() {
+            std::thread::sleep(secs(3));
+        }
+        ROUTES.iter().fold(App::new(), |app, it| app.route(it, web::to(handler)))
+    };
     service.serve_actix(address, app).await
 }
 

@@ -2,18 +2,21 @@
 
 use std::process::Stdio;
 
-use healthz::Check;
+use futures_util::FutureExt;
+use healthz::server::HealthServer;
+use healthz::{Check, Endpoints, Late, Probe, Reply};
 use tokio::time::sleep;
 
-use crate::support::client::get;
+use crate::support::client::{get, try_send};
 use crate::support::process::{Process, example, run, this_test_again};
-use crate::support::{code_block, eventually, failing, free_address, secs};
+use crate::support::{code_block, eventually, failing, free_address, health, secs, serve};
 use crate::{builder, with_dedicated_port};
 
 #[tokio::test]
 async fn a_bad_value_is_an_error_that_names_its_variable() {
     for (variable, value, cause) in [
-        ("HEALTHZ_ADDR", "3001", "invalid socket address"),
+        ("HEALTHZ_ADDR", "localhost", "invalid socket address"),
+        ("HEALTHZ_STUCK_LIMIT", "600", "no unit"),
         ("HEALTHZ_DRAIN_DELAY", "soon", "expected a duration"),
         ("HEALTHZ_FINISH_LIMIT", "1M", "capital M"),
         ("HEALTHZ_RUNTIME_LIMIT", "0s", "greater than zero"),
@@ -67,7 +70,7 @@ async fn empty_variables_and_those_of_kubernetes_are_ignored_and_others_get_a_wa
 async fn settings_reach_the_apps_checks_and_may_name_those_of_other_services() {
     let Some(mut again) = this_test_again("") else {
         let service = builder().check(Check::readiness("replica-lag", failing("LAG"))).start();
-        return service.unwrap().run(std::future::pending::<Result<_, ()>>()).await.unwrap();
+        return service.unwrap().run(std::future::pending::<std::io::Result<_>>()).await.unwrap();
     };
     again
         .env("HEALTHZ_CHECKS__REPLICA_LAG__OPTIONAL", "true")
@@ -83,7 +86,7 @@ async fn once_started_a_blocked_runtime_fails_liveness_and_on_request_ends_the_p
     let Some(mut again) = this_test_again("") else {
         let service = builder().start().unwrap();
         if std::env::var_os("STARTING").is_none() {
-            service.run(async { Ok::<_, ()>(()) }).await.unwrap();
+            let _ = service.run(std::future::pending::<std::io::Result<()>>()).now_or_never();
         }
         loop {
             std::thread::park();
@@ -126,6 +129,63 @@ async fn the_self_probe_asks_for_liveness_at_either_address() {
         probe.env("HEALTHZ_ADDR", dedicated).env("ADDR", app).arg("healthcheck").args(arguments);
         let mut probe = Process::piped(&mut probe);
         assert_eq!((probe.exit().await.code(), &*probe.after("")), (Some(code), line));
+    }
+}
+
+async fn self_probe(address: impl ToString, paths: &[&str]) -> (bool, String) {
+    let mut probe = example("service");
+    let (passed, line) =
+        run(probe.env("HEALTHZ_ADDR", address.to_string()).arg("healthcheck").args(paths)).await;
+    (passed, line.trim().into())
+}
+
+#[tokio::test]
+async fn in_the_documented_order_probes_work_before_the_database_does() {
+    let Some(mut again) = this_test_again("") else {
+        let db = Late::new();
+        let service = builder().check(Check::readiness("db", db.clone())).start().unwrap();
+        let address = std::env::var("DB").unwrap();
+        eventually(true, async || std::net::TcpStream::connect(&address).is_ok()).await;
+        db.set(healthz::tcp::connect(address)).unwrap();
+        return service.run(std::future::pending::<std::io::Result<()>>()).await.unwrap();
+    };
+    let db = free_address();
+    again.env("DB", db.to_string()).env("HEALTHZ_CHECKS__DB__TIMEOUT", "2s");
+    let (_service, own) = with_dedicated_port(&mut again).await;
+    assert_eq!(get(own, "/livez").await.status, 200);
+    assert_eq!(get(own, "/readyz").await.reason(), "db: PENDING; started: PENDING");
+    assert_eq!(self_probe(own, &[]).await, (false, "unhealthy: started: PENDING".into()));
+
+    let listener = tokio::net::TcpListener::bind(db).await.unwrap();
+    eventually(200, async || get(own, "/readyz").await.status).await;
+    drop(listener);
+    eventually(503, async || get(own, "/readyz").await.status).await;
+    assert_eq!(self_probe(own, &[]).await, (true, "healthy".into()));
+}
+
+#[tokio::test]
+async fn the_self_probe_accepts_no_answer_but_ours() {
+    let fallback = serve(axum::Router::new().fallback(async || r#"{"status":"ok"}"#)).await;
+    let (passed, line) = self_probe(fallback, &[]).await;
+    assert!(!passed && line.contains("/startupz is no health route"), "{line}");
+
+    let endpoints = Endpoints::new(health([])).format(healthz::Format::Kubernetes);
+    let endpoints = endpoints.route_with("/up", Probe::Live, |_| Reply::empty(204));
+    let ours = HealthServer::bind("127.0.0.1:0", endpoints).unwrap();
+    for paths in [&[][..], &["/up"]] {
+        assert_eq!(self_probe(ours.local_addr(), paths).await, (true, "healthy".into()));
+    }
+}
+
+#[tokio::test]
+async fn a_port_alone_listens_on_every_address() {
+    for prefix in [":", ""] {
+        let port = free_address().port();
+        let address = format!("{prefix}{port}");
+        let _service = Process::piped(example("service").env("HEALTHZ_ADDR", &address));
+        let other = ([127, 0, 0, 2], port).into();
+        eventually(true, async || try_send(other, "GET /livez").await.is_ok()).await;
+        eventually(true, async || self_probe(&address, &[]).await.0).await;
     }
 }
 

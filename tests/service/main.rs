@@ -3,6 +3,7 @@
 
 mod app;
 mod environment;
+mod in_tests;
 mod pool;
 #[allow(dead_code, reason = "only PostgreSQL is needed here")]
 #[path = "../checks/servers.rs"]

@@ -3,14 +3,14 @@
 use std::time::Instant;
 
 use healthz::testing::{Fake, Step};
-use healthz::{Check, Failure};
-use tokio::time::sleep;
+use healthz::{Check, Details, Failure, Probe};
+use tokio::time::{sleep, timeout};
 
 use crate::app::{FRAMEWORKS, serve, start};
-use crate::builder;
 use crate::support::client::{get, try_send};
-use crate::support::process::this_test_again;
-use crate::support::{eventually, ms, secs};
+use crate::support::process::{Process, run, this_test_again};
+use crate::support::{PATIENCE, eventually, free_address, ms, secs};
+use crate::{builder, with_dedicated_port};
 
 #[tokio::test]
 async fn it_serves_through_the_delay_and_finishes_what_is_in_flight() {
@@ -29,21 +29,6 @@ async fn it_serves_through_the_delay_and_finishes_what_is_in_flight() {
         assert_eq!(get(own, "/livez").await.status, 200, "{framework}");
         assert_eq!(in_flight.await.unwrap().status, 200, "{framework}");
         assert!(service.exit().await.success(), "{framework}");
-    }
-}
-
-#[tokio::test]
-async fn a_request_that_never_ends_is_cut_off_at_the_finish_limit() {
-    let Some(mut again) = this_test_again("") else { return serve(builder()).await };
-    again.env("HEALTHZ_DRAIN_DELAY", "0s").env("HEALTHZ_FINISH_LIMIT", "1.5s");
-    for framework in FRAMEWORKS {
-        let (mut service, app, _) = start(&mut again, framework).await;
-        tokio::spawn(try_send(app, "GET /hang"));
-        sleep(ms(300)).await;
-        let signalled = Instant::now();
-        service.signal("TERM");
-        assert!(service.exit().await.success(), "{framework}");
-        assert!((ms(1500)..secs(4)).contains(&signalled.elapsed()), "{framework}");
     }
 }
 
@@ -71,24 +56,80 @@ async fn a_blocked_worker_fails_liveness_on_the_dedicated_port() {
 }
 
 #[tokio::test]
-async fn both_ports_have_the_options_and_no_details_and_only_the_dedicated_one_has_metrics() {
+async fn only_the_dedicated_port_has_its_own_options_and_the_metrics() {
     let Some(mut again) = this_test_again("") else {
         let db = Fake::new([Step::Fail(Failure::new("DOWN").detail("hunter2"))]);
         let builder = builder()
             .check(Check::readiness("db", db))
+            .dedicated_endpoints(|endpoints| endpoints.details(Details::always()))
             .endpoints(|endpoints| endpoints.health_alias())
             .endpoints(|endpoints| endpoints.html())
             .metrics(|| "orders_total 7\n".into());
         return serve(builder).await;
     };
     let (_service, app, own) = start(again.env("HOSTNAME", "pod-7"), "axum").await;
-    for address in [app, own] {
-        let page = get(address, "/health?format=html").await.body;
-        for shown in ["orders", "1.4.2", "pod-7", "DOWN"] {
-            assert!(page.contains(shown), "{shown}: {page}");
+    for (address, format) in
+        [app, own].into_iter().flat_map(|it| [(it, "html"), (it, "health-json")])
+    {
+        let page = get(address, &format!("/health?format={format}")).await.body;
+        assert!(page.contains("orders") && page.contains("DOWN"), "{page}");
+        for private in ["1.4.2", "pod-7", "hunter2"] {
+            assert_eq!(page.contains(private), address == own, "{private}: {page}");
         }
-        assert!(!page.contains("hunter2"));
     }
     assert_eq!(get(own, "/metrics").await.parts(), (200, "orders_total 7\n"));
-    assert_eq!(get(app, "/metrics").await.body, "");
+    assert_eq!(get(app, "/metrics").await.status, 404);
+
+    Process::piped(again.env("HEALTHZ_ADDR", "").env("ADDR", "127.0.0.1:0"))
+        .after("HEALTHZ_ADDR is not set");
+}
+
+#[tokio::test]
+async fn a_render_that_blocks_holds_up_no_probe() {
+    let Some(mut again) = this_test_again("") else {
+        let render = || {
+            println!("rendering");
+            std::thread::sleep(PATIENCE);
+            String::new()
+        };
+        return serve(builder().metrics(render)).await;
+    };
+    let (mut service, _, own) = start(&mut again, "axum").await;
+    (0..32).for_each(|_| drop(tokio::spawn(try_send(own, "GET /metrics"))));
+    sleep(ms(300)).await;
+    service.after("rendering");
+    assert_eq!(timeout(secs(1), get(own, "/livez")).await.unwrap().status, 200);
+}
+
+#[tokio::test]
+async fn it_is_not_ready_before_the_workers_of_actix_have_their_apps() {
+    let Some(mut again) = this_test_again("") else { return serve(builder()).await };
+    let app = free_address();
+    again.env("FRAMEWORK", "actix").env("ADDR", app.to_string()).env("SLOW_FACTORY", "yes");
+    let began = Instant::now();
+    let (_service, own) = with_dedicated_port(&mut again).await;
+    eventually(200, async || get(own, "/readyz").await.status).await;
+    assert!(began.elapsed() >= secs(3));
+    assert_eq!(timeout(secs(2), get(app, "/ping")).await.unwrap().status, 200);
+}
+
+#[tokio::test]
+async fn a_process_with_no_descriptor_left_is_not_live() {
+    let Some(mut again) = this_test_again("ulimit -n 200") else {
+        let service = builder().start().unwrap();
+        let exhaust = async {
+            let files: Vec<_> = std::iter::from_fn(|| std::fs::File::open("/").ok()).collect();
+            let reason = async || {
+                let report = service.health().report(Probe::Live).await;
+                (report.is_healthy(), report.reason())
+            };
+            eventually((false, "runtime: EXHAUSTED".into()), reason).await;
+            drop(files);
+            eventually((true, String::new()), reason).await;
+            std::io::Result::Ok(())
+        };
+        return service.run(exhaust).await.unwrap();
+    };
+    let (passed, output) = run(again.env("HEALTHZ_RUNTIME_LIMIT", "1s")).await;
+    assert!(passed && output.contains("1 passed"), "{output}");
 }

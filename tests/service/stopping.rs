@@ -1,15 +1,18 @@
-//! The process ends in bounded time, whatever the app does.
+//! A stop loses nothing, or says what it has lost, and ends in bounded time whatever the app does.
 
 use std::future::pending;
-use std::io::{Read, Write};
+use std::io::{self, Read, Write};
 use std::net::TcpStream;
+use std::process::Command;
 use std::time::Instant;
 
+use futures_util::future::join_all;
 use tokio::time::sleep;
 
-use crate::support::client::get;
+use crate::app::{FRAMEWORKS, serve_on, start};
+use crate::support::client::{get, try_send};
 use crate::support::process::{Process, example, this_test_again};
-use crate::support::{PATIENCE, ms, secs};
+use crate::support::{PATIENCE, eventually, ms, secs};
 use crate::{builder, with_dedicated_port};
 
 #[tokio::test]
@@ -35,7 +38,7 @@ async fn a_worker_finishes_its_job_and_does_not_wait_for_the_delay() {
             println!("working");
             service.health().draining().await;
             sleep(ms(300)).await;
-            Err("the worker's own result")
+            Err(io::Error::other("the worker's own result"))
         };
         return println!("ended with {}", service.run(worker).await.unwrap_err());
     };
@@ -62,7 +65,7 @@ async fn a_process_that_does_not_end_by_itself_is_ended() {
                 std::thread::sleep(PATIENCE);
             }
             service.drained().await;
-            if case == "failed" { Err(()) } else { Ok(()) }
+            if case == "failed" { Err(io::Error::other("it failed")) } else { Ok(()) }
         };
         let _ = service.run(app).await;
         return pending().await;
@@ -79,4 +82,136 @@ async fn a_process_that_does_not_end_by_itself_is_ended() {
         assert_eq!(service.exit().await.code(), Some(code), "{case}");
         assert!(signalled.elapsed() < secs(5), "{case}");
     }
+}
+
+/// A server with a worker and an idle task, whose `main` flushes for a second and returns the result.
+async fn main_with_a_job(job_takes: std::time::Duration) {
+    tracing_subscriber::fmt().with_ansi(false).init();
+    let service = builder().start().unwrap();
+    service.work().ignore("GET /poll");
+    let (work, draining) = (service.work().clone(), service.health().draining());
+    let mailer = async move {
+        draining.await;
+        work.run("mail", secs(60), async { io::Result::Ok(sleep(job_takes).await) }).await?;
+        Ok(println!("the job has ended"))
+    };
+    service.spawn("mailer", mailer).unwrap();
+    service.spawn("idle", pending()).unwrap();
+    let result = serve_on(&service).await;
+    if std::env::var_os("HEALTHZ_FINISH_LIMIT").is_none() {
+        sleep(secs(1)).await;
+        println!("flushed");
+    }
+    result.unwrap();
+}
+
+/// Runs `test` for both frameworks side by side, since it mostly waits.
+async fn with_both(again: Command, test: impl AsyncFn(Command, &'static str)) {
+    let copy = || {
+        let mut command = Command::new(again.get_program());
+        command.args(again.get_args()).envs(again.get_envs().map(|(name, it)| (name, it.unwrap())));
+        command
+    };
+    join_all(FRAMEWORKS.map(|framework| test(copy(), framework))).await;
+}
+
+#[tokio::test]
+async fn by_default_a_long_request_a_download_a_job_and_a_flush_all_end() {
+    let Some(again) = this_test_again("") else { return main_with_a_job(secs(12)).await };
+    with_both(again, async |mut again, framework| {
+        let (mut service, app, _) = start(&mut again, framework).await;
+        let [report, download, events] =
+            ["/report", "/download", "/events"].map(|it| tokio::spawn(get(app, it)));
+        sleep(ms(300)).await;
+        service.signal("TERM");
+        sleep(secs(7)).await;
+        service.signal("TERM");
+
+        assert!((8..=10).contains(&events.await.unwrap().body.len()), "{framework}");
+        assert_eq!(download.await.unwrap().body.len(), 12, "{framework}");
+        assert_eq!(report.await.unwrap().status, 200, "{framework}");
+        assert_eq!(service.exit().await.code(), Some(0), "{framework}");
+        let awaited = service.after("waiting for open work");
+        for name in ["GET /report (1)", "GET /download (1)", "mail (1)"] {
+            assert!(awaited.contains(name), "{framework}: {awaited}");
+        }
+        service.after("the job has ended");
+        service.after("flushed");
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn at_the_limit_the_log_names_what_is_cut_and_only_an_ignored_route_is_no_error() {
+    let Some(mut again) = this_test_again("") else {
+        return main_with_a_job(secs(std::env::var("JOB").unwrap().parse().unwrap())).await;
+    };
+    again.env("HEALTHZ_DRAIN_DELAY", "0s").env("HEALTHZ_FINISH_LIMIT", "1.5s");
+    with_both(again, async |mut again, framework| {
+        for (request, job, cut, is_success) in [
+            ("GET /hang", "0", "GET /hang (1)", false),
+            ("GET /download", "0", "GET /download (1)", false),
+            ("GET /ping", "60", "mail (1)", false),
+            ("GET /poll", "0", "GET /poll (1)", true),
+        ] {
+            let (mut service, app, _) = start(again.env("JOB", job), framework).await;
+            tokio::spawn(try_send(app, request));
+            sleep(ms(300)).await;
+            let signalled = Instant::now();
+            service.signal("TERM");
+            assert_eq!(service.exit().await.success(), is_success, "{framework} {cut}");
+            assert!((ms(1500)..secs(4)).contains(&signalled.elapsed()), "{framework} {cut}");
+            assert_eq!(
+                service.after("cutting off what has not finished work="),
+                format!("{cut:?}")
+            );
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_stuck_request_is_not_waited_for_and_a_web_socket_has_as_long_as_a_stream() {
+    let Some(mut again) = this_test_again("") else { return crate::app::serve(builder()).await };
+    again.env("HEALTHZ_DRAIN_DELAY", "0s").env("HEALTHZ_STUCK_LIMIT", "1s");
+    for (request, takes, is_success) in
+        [("GET /hang", ms(0)..secs(3), false), ("GET /socket", secs(4)..secs(7), true)]
+    {
+        let (mut service, app, _) = start(&mut again, "axum").await;
+        tokio::spawn(try_send(app, request));
+        sleep(ms(1500)).await;
+        let signalled = Instant::now();
+        service.signal("TERM");
+        assert_eq!(service.exit().await.success(), is_success, "{request}");
+        assert!(takes.contains(&signalled.elapsed()), "{request}: {:?}", signalled.elapsed());
+    }
+}
+
+#[tokio::test]
+async fn on_fly_and_nomad_even_an_event_stream_fits_the_grace_of_five_seconds() {
+    for variable in ["FLY_APP_NAME", "NOMAD_ALLOC_ID"] {
+        let mut service = Process::piped(example("service").env(variable, "orders"));
+        let app = service.address();
+        eventually(200, async || get(app, "/readyz").await.status).await;
+        tokio::spawn(get(app, "/events"));
+        sleep(ms(200)).await;
+        let signalled = Instant::now();
+        service.signal("INT");
+        assert!(service.exit().await.success());
+        assert!((secs(4)..secs(5)).contains(&signalled.elapsed()), "{:?}", signalled.elapsed());
+    }
+}
+
+#[tokio::test]
+async fn a_second_signal_ends_a_start_up_that_hangs() {
+    let Some(mut again) = this_test_again("") else {
+        let _service = builder().start().unwrap();
+        return pending().await;
+    };
+    let (mut service, own) = with_dedicated_port(again.env("HEALTHZ_DRAIN_DELAY", "never")).await;
+    sleep(ms(300)).await;
+    service.signal("TERM");
+    eventually("DRAINING", async || get(own, "/readyz/shutdown").await.reason()).await;
+    service.signal("TERM");
+    assert_eq!(service.exit().await.code(), Some(143));
 }

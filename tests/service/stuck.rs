@@ -4,6 +4,7 @@ use std::future::pending;
 use std::net::SocketAddr;
 
 use healthz::Probe;
+use healthz::service::Service;
 use healthz::tower::WorkLayer;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
@@ -11,7 +12,7 @@ use tower::ServiceExt;
 
 use crate::app::{FRAMEWORKS, serve, serve_on, start};
 use crate::support::client::{get, try_send};
-use crate::support::process::{passed_in_own_process, this_test_again};
+use crate::support::process::this_test_again;
 use crate::support::{PATIENCE, eventually, ms, secs};
 use crate::{builder, with_dedicated_port};
 
@@ -30,10 +31,7 @@ pub(crate) fn traffic(app: SocketAddr) -> JoinSet<()> {
 
 #[tokio::test(start_paused = true)]
 async fn by_default_it_warns_at_a_minute_and_fails_liveness_at_ten() {
-    if passed_in_own_process("").await {
-        return;
-    }
-    let service = builder().start().unwrap();
+    let service = Service::test_builder().start().unwrap();
     let app = axum::Router::new().fallback(async |uri: http::Uri| match uri.path() {
         "/" => sleep(ms(1)).await,
         _ => pending().await,

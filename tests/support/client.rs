@@ -20,9 +20,13 @@ pub(crate) struct Reply {
 
 impl Reply {
     pub(crate) async fn read<B: Body<Error: Debug>>(response: Response<B>) -> Self {
+        Self::try_read(response).await.unwrap()
+    }
+
+    async fn try_read<B: Body>(response: Response<B>) -> Result<Self, B::Error> {
         let (head, body) = response.into_parts();
-        let body = String::from_utf8(body.collect().await.unwrap().to_bytes().into()).unwrap();
-        Self { status: head.status.as_u16(), headers: head.headers, body }
+        let body = String::from_utf8(body.collect().await?.to_bytes().into()).unwrap();
+        Ok(Self { status: head.status.as_u16(), headers: head.headers, body })
     }
 
     pub(crate) fn header(&self, name: &str) -> Option<&str> {
@@ -63,7 +67,7 @@ pub(crate) async fn try_send(
     let (mut sender, connection) =
         http1::handshake(TokioIo::new(TcpStream::connect(address).await?)).await?;
     tokio::spawn(connection);
-    Ok(Reply::read(sender.send_request(request(text)).await?).await)
+    Ok(Reply::try_read(sender.send_request(request(text)).await?).await?)
 }
 
 pub(crate) async fn send(address: SocketAddr, text: &str) -> Reply {

@@ -117,7 +117,7 @@ pub(crate) fn example(name: &str) -> Command {
         std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join("examples").join(name);
     assert!(path.exists(), "build the examples first: cargo build --examples --all-features");
     let mut command = Command::new(path);
-    command.env("ADDR", "127.0.0.1:0").env("HEALTH_ADDR", "127.0.0.1:0").stderr(Stdio::null());
+    command.env("ADDR", "127.0.0.1:0").env("HEALTHZ_ADDR", "127.0.0.1:0").stderr(Stdio::null());
     command
 }
 

@@ -18,7 +18,6 @@ use self::set::BackendSet;
 use crate::check::Check;
 use crate::clock::Moment;
 use crate::error::ConfigError;
-use crate::log::Flush;
 use crate::report::Report;
 use crate::source::Source;
 use crate::source::handle::source_is_handle;
@@ -76,7 +75,7 @@ impl<T: Send + Sync + 'static> Backends<T> {
     /// The state and history of each backend. The verdict of the report is that of the worst one.
     pub fn report(&self) -> Report {
         let checks = self.0.members().into_iter().map(|member| {
-            member.node.refresh(&mut Flush::for_app());
+            member.node.refresh();
             member.node.lock().report(Moment::now())
         });
         Report::of(checks.collect())
@@ -87,13 +86,13 @@ impl<T: Send + Sync + 'static> Backends<T> {
         let members = self.0.members().into_iter();
         let nodes: Vec<_> = members.map(|member| (member.id, member.node.clone())).collect();
         for (_, node) in &nodes {
-            let verdict = node.refresh(&mut Flush::for_engine());
+            let verdict = node.refresh();
             if verdict.is_pending() {
                 node.wait_out(&verdict).await;
             }
         }
         // A run wakes this before it tells the table.
-        self.0.reread(nodes.iter().map(|&(id, _)| id), &mut Flush::for_engine());
+        self.0.reread(nodes.iter().map(|&(id, _)| id));
     }
 
     /// Adds a backend, last in order, and checks it at once.

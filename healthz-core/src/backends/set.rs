@@ -19,7 +19,7 @@ use crate::clock::Moment;
 use crate::engine::{Context, Node};
 use crate::error::ConfigError;
 use crate::failure::Failure;
-use crate::log::{Flush, log};
+use crate::log::log;
 use crate::signal::{Listener, Signal};
 use crate::source::AnySource;
 use crate::source::handle::{Handle, Reading};
@@ -96,7 +96,7 @@ impl<T: Send + Sync + 'static> BackendSet<T> {
         member.node.start();
         // In rotation too, each gets its first run at once.
         member.node.run_if_due(Moment::now(), Duration::ZERO);
-        self.reread([member.id], &mut Flush::for_app());
+        self.reread([member.id]);
     }
 
     fn is_part_of(&self, whole: &Arc<dyn Handle>) -> bool {
@@ -127,21 +127,21 @@ impl<T> BackendSet<T> {
 
     pub(super) fn remove(&self, name: &str) -> bool {
         let Some(member) = self.table().remove(name) else { return false };
-        self.reread([], &mut Flush::for_app());
+        self.reread([]);
         member.node.retire();
         true
     }
 
     /// Reads these backends again, and tells of whatever has changed. Hold no lock.
-    pub(super) fn reread(&self, ids: impl IntoIterator<Item = Id>, flush: &mut Flush) {
+    pub(super) fn reread(&self, ids: impl IntoIterator<Item = Id>) {
         let mut table = self.table.lock();
         table.reread(ids, Moment::now());
         let deferred = std::mem::take(&mut table.deferred);
         drop(table);
-        self.changed.raise_with(flush);
+        self.changed.raise();
         for deferred in deferred {
             match deferred {
-                Deferred::Notify(member, found) => member.node.notify(found, flush),
+                Deferred::Notify(member, found) => member.node.notify(found),
                 Deferred::HandleFailed(member, failure) => self.call_hook(&member, &failure),
             }
         }
@@ -189,8 +189,8 @@ impl<T: Send + Sync> Handle for BackendSet<T> {
 
 /// The runtime is gone, which fails every backend that has runs.
 impl<T: Send + Sync> Listener for BackendSet<T> {
-    fn hear(&self, flush: &mut Flush) {
-        self.reread(self.members().iter().map(|member| member.id), flush);
+    fn hear(&self) {
+        self.reread(self.members().iter().map(|member| member.id));
     }
 }
 
@@ -201,9 +201,9 @@ struct RowUpdater<T> {
 }
 
 impl<T: Send + Sync> Listener for RowUpdater<T> {
-    fn hear(&self, flush: &mut Flush) {
+    fn hear(&self) {
         if let Some(set) = self.set.upgrade() {
-            set.reread([self.id], flush);
+            set.reread([self.id]);
         }
     }
 }

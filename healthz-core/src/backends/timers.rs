@@ -13,7 +13,6 @@ use super::set::BackendSet;
 use crate::clock::Moment;
 use crate::engine::{Node, jittered};
 use crate::failure::{Failure, hard_failure};
-use crate::log::Flush;
 
 /// Runs `task` until the set is dropped.
 pub(super) fn spawn<T>(set: &BackendSet<T>, task: impl Future<Output = ()> + Send + 'static) {
@@ -30,7 +29,7 @@ pub(super) async fn tell_on_time<T>(set: Weak<BackendSet<T>>) {
     while let Some(at) = set.upgrade().map(|set| set.next_reread()) {
         let is_sooner = || set.upgrade().is_some_and(|set| set.next_reread() < at);
         if at.limit(changed.until(is_sooner)).await.is_none() {
-            set.upgrade().inspect(|set| set.reread([], &mut Flush::for_engine()));
+            set.upgrade().inspect(|set| set.reread([]));
         }
     }
 }

@@ -11,7 +11,6 @@ use super::node::Node;
 use super::registry::Registry;
 use super::round::OpenRounds;
 use crate::check::{Label, ValidCheck};
-use crate::log::Flush;
 
 pub(crate) struct Engine {
     pub(crate) context: Arc<Context>,
@@ -32,7 +31,7 @@ impl Engine {
         let node = Node::of(check, self.context.clone());
         let mut registry = self.registry.write();
         registry.insert(&node)?;
-        self.context.change_all(registry, &mut Flush::for_app());
+        self.context.change_all(registry);
         Ok(node)
     }
 
@@ -52,7 +51,7 @@ impl Engine {
     pub(crate) fn remove(&self, name: &str) -> bool {
         let mut registry = self.registry.write();
         let Some(node) = registry.remove(name) else { return false };
-        self.context.change_all(registry, &mut Flush::for_app());
+        self.context.change_all(registry);
         node.retire();
         true
     }

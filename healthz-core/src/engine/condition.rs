@@ -10,7 +10,6 @@ use super::node::Node;
 use crate::check::ValidCheck;
 use crate::clock::Moment;
 use crate::failure::{Failure, Kind, Outcome};
-use crate::log::Flush;
 use crate::state::{Asker, Verdict};
 
 impl Node {
@@ -22,7 +21,7 @@ impl Node {
         let condition = move || async move {
             let node = weak.upgrade().ok_or_else(|| Failure::removed(&name))?;
             node.wait_out(&node.run_if_due(Moment::now(), Duration::ZERO)).await;
-            as_outcome(node.refresh(&mut Flush::for_engine()))
+            as_outcome(node.refresh())
         };
         verdict.get_or_init(|| Box::new(condition));
         node

@@ -16,7 +16,7 @@ use tokio::runtime::Handle;
 use super::runtime::AppRuntime;
 use crate::journal::ServiceJournal;
 use crate::lifecycle::Lifecycle;
-use crate::log::{Flush, Outbox, log};
+use crate::log::log;
 use crate::probe::Probe;
 use crate::report::RunReport;
 use crate::signal::{Listener, Signal};
@@ -33,7 +33,6 @@ pub(crate) struct Context {
     pub(super) changed: Signal,
     /// Only for checks that together are a service.
     service: Option<Mutex<ServiceJournal>>,
-    pub(crate) outbox: Arc<Outbox>,
     pub(super) deadline: Deadline,
     /// One for each probe. It grows whenever an answer made earlier may have become wrong. It is
     /// odd while an answer relies on it, so that a burst of changes raises it only once.
@@ -66,7 +65,6 @@ impl Context {
             outdated: Signal::default(),
             changed: Signal::default(),
             service,
-            outbox: Arc::default(),
             deadline: deadline.map_or(Deadline::Default, Deadline::Set),
             versions: Default::default(),
             changes: AtomicU64::new(0),
@@ -120,18 +118,18 @@ impl Context {
     }
 
     /// For a change that concerns every probe. The rules of `outdate` apply: `held` is its lock.
-    pub(super) fn change_all<Guard>(&self, held: Guard, flush: &mut Flush) {
+    pub(super) fn change_all<Guard>(&self, held: Guard) {
         self.outdate(|_| true);
         self.count_change();
         drop(held);
-        self.outdated.raise_with(flush);
-        self.changed.raise_with(flush);
+        self.outdated.raise();
+        self.changed.raise();
     }
 
     pub(crate) fn close(&self) {
         self.closed.store(true, SeqCst);
         self.runtime.stop_watching();
-        self.change_all((), &mut Flush::for_app());
+        self.change_all(());
     }
 
     pub(crate) async fn closed(&self) {
@@ -167,7 +165,7 @@ impl Context {
 
 /// The runtime is gone, which fails every check that has runs.
 impl Listener for Context {
-    fn hear(&self, flush: &mut Flush) {
-        self.change_all((), flush);
+    fn hear(&self) {
+        self.change_all(());
     }
 }

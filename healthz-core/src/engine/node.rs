@@ -14,7 +14,7 @@ use super::context::Context;
 use super::record::{Notifications, Record};
 use crate::check::{Label, Policy};
 use crate::clock::Moment;
-use crate::log::{Flush, log};
+use crate::log::log;
 use crate::signal::{Listener, Signal};
 use crate::source::AnySource;
 use crate::state::{Asker, Phase, State, Verdict, Wait, wait};
@@ -57,39 +57,31 @@ impl Node {
     }
 
     /// Brings it up to the present, and gives its verdict. It starts no run.
-    pub(crate) fn refresh(&self, flush: &mut Flush) -> Verdict {
-        self.update(&mut |_, _| {}, flush)
+    pub(crate) fn refresh(&self) -> Verdict {
+        self.update(&mut |_, _| {})
     }
 
     /// Locks, updates and notifies. Gives the new verdict.
-    pub(super) fn update(
-        &self,
-        change: &mut dyn FnMut(&mut State, Moment),
-        flush: &mut Flush,
-    ) -> Verdict {
+    pub(super) fn update(&self, change: &mut dyn FnMut(&mut State, Moment)) -> Verdict {
         let mut record = self.lock();
         let notifications = record.update(Moment::now(), change);
         let verdict = record.verdict().clone();
         drop(record);
-        self.notify(notifications, flush);
+        self.notify(notifications);
         verdict
     }
 
-    /// Wakes the probes and the watchers, and calls the hooks. The log is left to `flush`.
-    pub(crate) fn notify(&self, notifications: Notifications, flush: &mut Flush) {
-        let Notifications { outdates_answers, is_change, has_ended_a_run, has_lines, runs } =
-            notifications;
-        if has_lines {
-            flush.add(&self.context.outbox);
-        }
+    /// Wakes the probes and the watchers, and calls the hooks.
+    pub(crate) fn notify(&self, notifications: Notifications) {
+        let Notifications { outdates_answers, is_change, has_ended_a_run, runs } = notifications;
         if outdates_answers {
-            self.context.outdated.raise_with(flush);
+            self.context.outdated.raise();
         }
         if is_change {
-            self.context.changed.raise_with(flush);
+            self.context.changed.raise();
         }
         if outdates_answers || has_ended_a_run {
-            self.changed.raise_with(flush);
+            self.changed.raise();
         }
         runs.iter().for_each(|run| self.context.call_run_hooks(run));
     }
@@ -97,12 +89,11 @@ impl Node {
     /// Fails it for good, ends its runs, and drops its source. Probes may hold the node for a while
     /// longer, and must not be the ones to run the source's destructor.
     pub(crate) fn retire(&self) {
-        let mut flush = Flush::for_app();
-        self.update(&mut |state, _| state.enter(Phase::Removed), &mut flush);
+        self.update(&mut |state, _| state.enter(Phase::Removed));
         let source = self.lock().source.take();
         self.wake_task.notify_one();
         // Whoever waits for it must hear, even if its verdict was the same before.
-        self.changed.raise_with(&mut flush);
+        self.changed.raise();
         if catch_unwind(AssertUnwindSafe(|| drop(source))).is_err() {
             let check = self.label.name.clone();
             log(move || tracing::error!(target: "healthz", %check, "a source panicked in `drop`"));
@@ -111,8 +102,7 @@ impl Node {
 
     /// Lets its last result be used for this much longer than `max_age`.
     pub(crate) fn prolong(&self, extra: Duration) {
-        let mut flush = Flush::for_engine();
-        self.update(&mut |state, now| state.prolong(&self.policy, extra, now), &mut flush);
+        self.update(&mut |state, now| state.prolong(&self.policy, extra, now));
     }
 
     /// What `asker` does about `verdict`, which is one of this check.
@@ -133,9 +123,9 @@ impl Node {
 
 /// Its handle has changed.
 impl Listener for Node {
-    fn hear(&self, flush: &mut Flush) {
-        self.refresh(flush);
+    fn hear(&self) {
+        self.refresh();
         // Even if that found nothing new: another thread may have found it, and not yet told.
-        self.changed.raise_with(flush);
+        self.changed.raise();
     }
 }

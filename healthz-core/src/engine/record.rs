@@ -13,6 +13,7 @@ use crate::clock::Moment;
 use crate::failure::{Failure, Kind};
 use crate::history::History;
 use crate::journal::{CheckJournal, Effects, Entry, Line};
+use crate::log::log;
 use crate::measure::Measurement;
 use crate::probe::Status;
 use crate::report::{CheckReport, LastRun, RunReport};
@@ -54,16 +55,13 @@ pub(crate) struct Notifications {
     /// Watchers may have something to tell.
     pub(super) is_change: bool,
     pub(super) has_ended_a_run: bool,
-    /// The outbox has new lines.
-    pub(super) has_lines: bool,
     /// For the hooks of `on_run`.
     pub(super) runs: Vec<RunReport>,
 }
 
 impl Notifications {
     fn unless_empty(self) -> Option<Self> {
-        let has_any =
-            self.outdates_answers || self.is_change || self.has_ended_a_run || self.has_lines;
+        let has_any = self.outdates_answers || self.is_change || self.has_ended_a_run;
         has_any.then_some(self)
     }
 }
@@ -264,12 +262,20 @@ impl Record {
         let mut reading = handle.read(now);
         let measured = mem::take(&mut reading.measurements);
         self.measured = (!measured.is_empty()).then(|| Arc::new(measured));
+        let (lifecycle, since) = (&self.context.lifecycle, reading.since.unwrap_or(Moment::NEVER));
         // What had stopped before the drain began is still a failure.
-        let is_intended = !self.state.is_in_outage()
-            && self.context.lifecycle.was_draining_at(reading.since.unwrap_or(Moment::NEVER));
+        let has_failed = self.state.is_in_outage() && !self.verdict.is_pending();
+        let is_intended = |by: Moment| !has_failed && lifecycle.was_draining_at(by);
+        // A task can hear the signal or the trigger of a drain, and return, before that drain begins.
+        let counts_at = since + lifecycle.head_start();
         reading.outcome = reading.outcome.map_err(|failure| match failure.kind() {
             Kind::Alarm => Failure::new(self.label.name.to_string()),
-            Kind::Stopped if is_intended => failure.of_kind(Kind::Warning),
+            Kind::Stopped if is_intended(since) => failure.of_kind(Kind::Warning),
+            Kind::Ended if is_intended(counts_at) => failure.of_kind(Kind::Warning),
+            Kind::Ended if now < counts_at => {
+                reading.until = counts_at;
+                failure.of_kind(Kind::Pending)
+            }
             _ => failure,
         });
         self.state.observe(&self.policy, reading, now);
@@ -304,10 +310,7 @@ impl Record {
             has_runs: self.policy.has_runs,
             is_draining: self.context.lifecycle.is_draining(),
         };
-        let mut post = |line: Line| {
-            self.context.outbox.push(Box::new(|| line.write()));
-            notifications.has_lines = true;
-        };
+        let post = |line: Line| log(|| line.write());
         let effects = if self.state.phase() == Phase::Removed {
             Effects::default()
         } else if !self.wait(asker, now).is_provisional() {
@@ -317,7 +320,7 @@ impl Record {
                 self.history = Some(Arc::new(history));
                 notifications.is_change = true;
             }
-            self.journal.note(&entry, now).into_iter().for_each(&mut post);
+            self.journal.note(&entry, now).into_iter().for_each(post);
             Effects::of(&entry)
         } else if last_status.is_none() {
             Effects::unknown(&self.label)

@@ -15,7 +15,6 @@ use super::question::Question;
 use super::record::{Notifications, Record};
 use super::registry::Registry;
 use crate::clock::Moment;
-use crate::log::Flush;
 use crate::probe::Status;
 use crate::report::{CheckReport, Report};
 use crate::state::{Asker, Dependencies, Wait};
@@ -80,8 +79,7 @@ impl Snapshot {
 
         draft.weigh_lapses();
         let Draft { mut snapshot, checks, is_single, notifications, .. } = draft;
-        let mut flush = Flush::for_engine();
-        notifications.into_iter().for_each(|(node, found)| node.notify(found, &mut flush));
+        notifications.into_iter().for_each(|(node, found)| node.notify(found));
         if is_known {
             let report = snapshot.report.insert(Report::of(checks));
             (report.is_single, report.unmatched) = (is_single, unmatched);

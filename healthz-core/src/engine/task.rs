@@ -14,7 +14,6 @@ use super::run::run;
 use crate::check::shortest_wait;
 use crate::clock::Moment;
 use crate::failure::{Failure, Outcome};
-use crate::log::Flush;
 use crate::measure::Measurement;
 use crate::source::AnySource;
 use crate::state::{Phase, Verdict};
@@ -24,11 +23,8 @@ impl Node {
     pub(crate) fn start(self: &Arc<Self>) {
         if let Some(AnySource::Handle(handle)) = &self.lock().source {
             handle.changed().listen(Arc::downgrade(self) as _);
-            if let Some(ending) = handle.ending() {
-                ending.listen(Arc::downgrade(&self.context.lifecycle) as _);
-            }
         }
-        self.refresh(&mut Flush::for_app());
+        self.refresh();
         if self.policy.background && self.context.runtime.is_known() {
             self.run_if_due(Moment::now(), Duration::ZERO);
         }
@@ -58,7 +54,7 @@ impl Node {
         } else if has_begun {
             self.wake_task.notify_one();
         }
-        self.notify(notifications, &mut Flush::for_engine());
+        self.notify(notifications);
         verdict
     }
 
@@ -132,15 +128,14 @@ impl Task {
         self.is_in_charge = stays && !phase.is_final();
         record.has_task = self.is_in_charge;
         drop(record);
-        self.node.notify(notifications, &mut Flush::for_engine());
+        self.node.notify(notifications);
         phase
     }
 
     /// Waits for the next background run, and begins it.
     async fn rest(&self) {
         self.node.sleep_until(Moment::now() + jittered(self.node.policy.pass.fresh)).await;
-        let mut flush = Flush::for_engine();
-        self.node.update(&mut |state, started| state.enter(Phase::Running { started }), &mut flush);
+        self.node.update(&mut |state, started| state.enter(Phase::Running { started }));
     }
 }
 

@@ -20,6 +20,7 @@ use super::question::Question;
 use super::snapshot::Snapshot;
 use crate::clock::Moment;
 use crate::failure::Failure;
+use crate::log::flush_log;
 use crate::report::{CheckReport, Report};
 use crate::state::Asker;
 
@@ -128,7 +129,7 @@ impl Watcher {
             Some(last) => self.next_after(last.as_ref()).await,
         };
         // The reader may end the process over this report.
-        self.engine.context.outbox.written().await;
+        flush_log();
         self.repeat_at = Moment::now() + self.repeat;
         (!self.engine.context.is_closed()).then(|| self.last.insert(report).clone())
     }

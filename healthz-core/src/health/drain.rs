@@ -1,24 +1,20 @@
 //! Leaving the rotation: for good before a shutdown, or for a while.
 
-mod signals;
-
 use std::future::pending;
 use std::pin::pin;
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use futures_util::future::{Either, join, select};
+use futures_util::future::select;
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
-use self::signals::{Signal, Signals};
 use super::Health;
+use super::signals::{Awaited, Signals};
 use crate::clock::Moment;
 use crate::engine::Context;
-use crate::log::log;
+use crate::log::{flush_log, log};
+use crate::own_runtime::spawn_with_runtime;
 
 impl Health {
     /// Fails `/readyz` and `/healthz` from now on, with `shutdown: DRAINING`. `/livez` is not
@@ -59,50 +55,39 @@ impl Health {
     /// `shutdown_signal` of actix-web 4.11 and later.
     ///
     /// A thread of its own catches the signals from this call on. So the first signal begins the
-    /// drain even if the future is not being polled, or the app's runtime is stalled. A second
-    /// signal ends the wait.
+    /// drain even if the future is not being polled, or the app's runtime is stalled. A repeated
+    /// SIGTERM changes nothing. Ctrl-C ends the delay, and after the delay it **ends the process**.
     ///
-    /// A repeated signal that finds nobody awaiting a drain **ends the process**, with the code 143
-    /// for SIGTERM and 130 for Ctrl-C. That is so if the future has not been polled yet, has been
-    /// dropped, or has already resolved. A SIGTERM within a second of the signal before it does not
-    /// count: it is the same request, forwarded by a supervisor.
-    ///
-    /// Keep the future or the `Health`. If both are dropped before the first signal, the thread
-    /// ends, and tokio cannot give the signals their default action back.
+    /// If no drain is awaited, as in a start-up that hangs, any second signal ends the process. So
+    /// does the first, once both the future and the `Health` have been dropped. The code is 143 for
+    /// SIGTERM and 130 for Ctrl-C.
     pub fn drain_on_signal(&self, delay: Duration) -> impl Future<Output = ()> + Send + use<> {
         let context = self.engine().context.clone();
-        let (mut finish, finished) = oneshot::channel();
-        let polled = Arc::new(AtomicBool::new(false));
-        let was_polled = polled.clone();
-        let listening = Signals::listen(async move |mut signals| {
-            let abandoned = join(context.closed(), finish.closed());
-            if let Either::Right(_) = select(pin!(signals.next()), pin!(abandoned)).await {
-                return;
+        context.lifecycle.expect_stop();
+        let (finish, finished) = oneshot::channel();
+        let listen = async move |mut signals: Signals| {
+            let first = signals.next().await;
+            if context.is_closed() && finish.is_closed() {
+                return first.exit_unless_awaited();
             }
-            signals.heed();
-
-            let mut second = None;
-            stop(&context, delay, async { second = Some(signals.next().await) }).await;
-            let is_held = finish.send(()).is_ok();
-            if let Some(signal) = second {
-                let is_awaited = || is_held && was_polled.load(SeqCst);
-                exit_unless_heeded(&context, &mut signals, signal, is_awaited).await;
-            }
-            loop {
-                let signal = signals.next().await;
-                exit_unless_heeded(&context, &mut signals, signal, || false).await;
-            }
-        });
-        if let Err(error) = listening {
+            stop(&context, delay, signals.interrupt().map(drop)).await;
+            let _ = finish.send(());
+            signals.interrupt().await.exit();
+        };
+        if let Err(error) =
+            spawn_with_runtime("healthz-signals", || Ok(((), listen(Signals::catch()?))))
+        {
             log(move || {
                 tracing::error!(target: "healthz", %error, "cannot listen for signals; there will be no drain");
             });
         }
         async move {
-            polled.store(true, SeqCst);
+            let awaited = Awaited::begin();
             if finished.await.is_err() {
                 pending().await
             }
+            // The app now finishes its requests, which a repeated SIGTERM must not cut.
+            std::mem::forget(awaited);
         }
     }
 
@@ -136,13 +121,9 @@ impl Health {
         F: Future + Send + 'static,
     {
         let context = self.engine().context.clone();
-        let lifecycle = context.lifecycle.clone();
-        let triggered = context.lifecycle.triggers.add(Box::pin(async move {
-            trigger.await;
-            lifecycle.stop();
-        }));
+        context.lifecycle.expect_stop();
         let drained = async move {
-            triggered.await;
+            trigger.await;
             stop(&context, delay, pending()).await;
         };
         let drained = drained.shared();
@@ -160,29 +141,8 @@ impl Health {
 async fn stop(context: &Context, delay: Duration, impatience: impl Future<Output = ()>) {
     let end = Moment::now() + delay;
     context.lifecycle.stop();
-    let line = move || tracing::info!(target: "healthz", ?delay, "draining before the shutdown");
-    context.outbox.push(Box::new(line));
+    log(move || tracing::info!(target: "healthz", ?delay, "draining before the shutdown"));
     // With a short delay, the process may be gone before the log's thread has run.
-    context.outbox.written().await;
+    flush_log();
     end.limit(impatience).await;
-}
-
-/// A signal that we catch no longer ends the process by itself, so one that no drain acts on must.
-async fn exit_unless_heeded(
-    context: &Context,
-    signals: &mut Signals,
-    signal: Signal,
-    is_awaited: impl Fn() -> bool,
-) {
-    if is_awaited() {
-        return signals.heed();
-    }
-    // Meanwhile the app may have come to await this drain.
-    if signals.is_heeded_elsewhere().await || is_awaited() {
-        return;
-    }
-    let line = || tracing::warn!(target: "healthz", "exiting at a repeated signal: nothing awaits the drain");
-    context.outbox.push(Box::new(line));
-    context.outbox.written().await;
-    std::process::exit(signal.exit_code());
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use super::Health;
 use crate::clock::Moment;
 use crate::engine::Engine;
+use crate::log::{flush_log, log};
 use crate::own_runtime::spawn_with_runtime;
 use crate::probe::{Probe, Status};
 use crate::report::{CheckReport, Report};
@@ -61,10 +62,10 @@ async fn guard(engine: Arc<Engine>, grace: Duration) {
             let _ = file.and_then(|mut file| {
                 writeln!(file, "{}", format!("not live: {reason}\n{detail}").trim_end())
             });
-            context.outbox.push(Box::new(
+            log(
                 move || tracing::error!(target: "healthz", %reason, %detail, ?grace, "exiting: not live"),
-            ));
-            context.outbox.written().await;
+            );
+            flush_log();
             std::process::exit(1);
         }
         tokio::time::sleep(PERIOD).await;

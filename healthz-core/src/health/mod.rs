@@ -3,6 +3,7 @@
 mod builder;
 mod drain;
 mod exit;
+mod signals;
 
 use std::fmt;
 use std::sync::Arc;
@@ -15,6 +16,7 @@ use crate::check::{Check, Options, Overrides, ValidCheck};
 use crate::engine::{Engine, Memo, Question, Snapshot, Watch};
 use crate::error::ConfigError;
 use crate::lifecycle::Lifecycle;
+use crate::log::flush_log;
 use crate::probe::{Probe, Status};
 use crate::report::{Report, RunReport};
 
@@ -37,6 +39,7 @@ struct Owner {
 impl Drop for Owner {
     fn drop(&mut self) {
         self.engine.close();
+        flush_log();
     }
 }
 
@@ -70,7 +73,7 @@ impl Health {
     /// due. [`HealthBuilder::deadline`] says how long that can take.
     ///
     /// What it finds is in the log before it returns, so the caller can exit at once. A blocked log
-    /// delays it by at most 200 ms, unless the runtime has only the one thread that writes.
+    /// delays it by at most 200 ms.
     pub async fn report(&self, probe: Probe) -> Report {
         self.ask(&Question::probe(probe)).await.into_whole_report()
     }
@@ -174,7 +177,7 @@ impl Health {
 
     async fn ask(&self, question: &Question) -> Snapshot {
         let snapshot = self.engine().ask(question).await;
-        self.engine().context.outbox.written().await;
+        flush_log();
         snapshot
     }
 

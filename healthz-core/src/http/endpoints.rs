@@ -43,6 +43,7 @@ pub struct Endpoints {
     pub(super) default_routes: bool,
     pub(super) own_routes: Vec<OwnRoute>,
     pub(super) identity: Identity,
+    pub(super) private_identity: Identity,
     pub(super) details: Details,
     pub(super) format: Format,
     pub(super) healthz_asks: Probe,
@@ -63,6 +64,7 @@ impl Endpoints {
             default_routes: true,
             own_routes: Vec::new(),
             identity: Identity::default(),
+            private_identity: Identity::default(),
             details: Details::never(),
             format: Format::Etcd,
             healthz_asks: Probe::Ready,
@@ -243,6 +245,15 @@ impl Endpoints {
     /// and health-json. It is cut at 128 bytes.
     pub fn service_instance(mut self, instance: impl Display) -> Self {
         self.identity.instance = Identity::text(instance);
+        self
+    }
+
+    /// A version and an instance that only readers whom [`details`](Self::details) admits get to
+    /// see. Those of [`service_version`](Self::service_version) and
+    /// [`service_instance`](Self::service_instance) win over them.
+    pub fn private_identity(mut self, version: impl Display, instance: impl Display) -> Self {
+        self.private_identity.version = Identity::text(version);
+        self.private_identity.instance = Identity::text(instance);
         self
     }
 

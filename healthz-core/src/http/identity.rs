@@ -15,6 +15,16 @@ pub(super) struct Identity {
 }
 
 impl Identity {
+    /// This identity, with `other` filling its gaps.
+    pub(super) fn or(self, other: &Self) -> Self {
+        let Self { name, version, instance } = other.clone();
+        Self {
+            name: self.name.or(name),
+            version: self.version.or(version),
+            instance: self.instance.or(instance),
+        }
+    }
+
     pub(super) fn text(given: impl Display) -> Option<String> {
         Some(cut(given, LONGEST).trim().to_owned()).filter(|text| !text.is_empty())
     }

@@ -3,6 +3,7 @@
 mod blocking;
 mod gate;
 pub(crate) mod handle;
+mod late;
 
 use std::sync::Arc;
 
@@ -12,6 +13,7 @@ pub use self::blocking::{DetachedThread, blocking};
 pub use self::gate::gate;
 pub use self::handle::{Alarm, Flag, Heartbeat, TaskWatchdog, Watchdog};
 use self::handle::{Handle, HandleRef, Stored};
+pub use self::late::Late;
 use crate::error::ConfigError;
 use crate::failure::{Failure, Outcome};
 

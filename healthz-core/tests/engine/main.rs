@@ -23,7 +23,6 @@ mod rounds;
 mod runtimes;
 #[cfg(feature = "settings")]
 mod settings;
-mod slow_log;
 mod stops;
 mod support;
 mod watch;

@@ -25,21 +25,33 @@ async fn only_a_stall_from_before_the_drain_fails() {
 #[tokio::test(start_paused = true)]
 async fn a_task_that_hears_the_trigger_first_is_only_degraded() {
     for (is_triggered, status) in [(true, Degraded), (false, Failing)] {
-        let (stop, mut stopped) = watch::channel(());
+        let ((stop, mut stopped), log) = (watch::channel(()), Log::capture());
         let (task, alive) = Watchdog::task(async {});
         let health = health([Check::liveness("worker", alive)]);
-        let drained = health.drain_on(async move { stopped.changed().await }, secs(5));
-        sleep(ms(1)).await;
+        let _drained = health.drain_on(async move { stopped.changed().await }, secs(5));
+        task.await;
+        assert_eq!(health.status(Live).await, Degraded);
 
+        sleep(ms(100)).await;
         if is_triggered {
             stop.send(()).unwrap();
         }
-        task.await;
-        assert_eq!(health.is_draining(), is_triggered);
-        assert_probe!(health, Live, status, "worker: RETURNED");
+        sleep(ms(900)).await;
+        assert_eq!(health.status(Live).await, status);
+        assert_eq!(log.lines().iter().all(|line| line.starts_with("INFO")), is_triggered);
         stop.send_replace(());
-        drained.await;
+        sleep(secs(60)).await;
+        assert_probe!(health, Live, status, "worker: RETURNED");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_task_that_panics_fails_at_once_although_a_drain_may_come() {
+    let (task, alive) = Watchdog::task(async { std::panic::resume_unwind(Box::new(())) });
+    let health = health([Check::liveness("worker", alive)]);
+    let _drained = health.drain_on(std::future::pending::<()>(), secs(5));
+    assert!(tokio::spawn(task).await.is_err());
+    assert_probe!(health, Live, Failing, "worker: PANIC");
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 4)]

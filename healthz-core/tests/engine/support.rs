@@ -1,6 +1,6 @@
 use std::cell::Cell;
 use std::io;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 use std::time::Duration;
 
 use healthz_core::adapter::{Answer, Request, Responder};
@@ -165,26 +165,9 @@ impl Source for Dependency {
 thread_local! {
     static LOG: Mutex<Vec<u8>> = Mutex::default();
     static LOG_IS_BROKEN: Cell<bool> = const { Cell::new(false) };
-    static BEFORE_NEXT_LINE: Cell<Option<Box<dyn FnOnce()>>> = Cell::default();
 }
 
-type Interceptor = (String, Box<dyn FnOnce() + Send>);
-
-static INTERCEPTORS: Mutex<Vec<Interceptor>> = Mutex::new(Vec::new());
-
-/// A line that holds whichever thread writes it, until this is dropped.
-pub(crate) struct BlockedLine {
-    has_blocked: mpsc::Receiver<()>,
-    _release: mpsc::Sender<()>,
-}
-
-impl BlockedLine {
-    pub(crate) fn assert_reached(&self) {
-        assert_eq!(self.has_blocked.recv_timeout(secs(20)), Ok(()), "the log never blocked");
-    }
-}
-
-/// The lines logged on this thread.
+/// The lines logged on this thread, as they are on a paused clock.
 pub(crate) struct Log;
 
 impl Log {
@@ -205,24 +188,6 @@ impl Log {
         LOG_IS_BROKEN.set(true);
     }
 
-    pub(crate) fn before_the_next_line(&self, work: impl FnOnce() + 'static) {
-        BEFORE_NEXT_LINE.set(Some(Box::new(work)));
-    }
-
-    /// For a line that any thread may write. No other test may log `text`.
-    pub(crate) fn before_the_line_with(&self, text: &str, work: impl FnOnce() + Send + 'static) {
-        INTERCEPTORS.lock().push((text.into(), Box::new(work)));
-    }
-
-    pub(crate) fn block_the_line_with(&self, text: &str) -> BlockedLine {
-        let ((_release, released), (blocked, has_blocked)) = (mpsc::channel(), mpsc::channel());
-        self.before_the_line_with(text, move || {
-            let _ = blocked.send(());
-            let _ = released.recv();
-        });
-        BlockedLine { has_blocked, _release }
-    }
-
     pub(crate) fn lines(&self) -> Vec<String> {
         LOG.with(|log| {
             String::from_utf8_lossy(&log.lock())
@@ -235,12 +200,6 @@ impl Log {
 
 impl io::Write for Log {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        BEFORE_NEXT_LINE.take().into_iter().for_each(|work| work());
-        let (line, mut interceptors) = (String::from_utf8_lossy(bytes), INTERCEPTORS.lock());
-        let index = interceptors.iter().position(|(text, _)| line.contains(text));
-        let interceptor = index.map(|index| interceptors.remove(index));
-        drop(interceptors);
-        interceptor.into_iter().for_each(|(_, work)| work());
         let written = LOG.with(|log| log.lock().write(bytes));
         if LOG_IS_BROKEN.get() {
             std::panic::resume_unwind(Box::new(()));

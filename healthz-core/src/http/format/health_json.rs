@@ -62,6 +62,7 @@ struct Observation<'a> {
 
 pub(super) fn render(page: &Page<'_>) -> Vec<u8> {
     let identity = page.identity();
+    let identity = identity.as_ref();
     let version = identity.and_then(|identity| identity.version.as_deref());
     let document = Document {
         status: word(page.status),

@@ -72,8 +72,13 @@ struct Page<'a> {
 }
 
 impl Page<'_> {
-    fn identity(&self) -> Option<&Identity> {
-        (self.audience != Audience::Stranger).then_some(&self.endpoints.identity)
+    fn identity(&self) -> Option<Identity> {
+        let Endpoints { identity, private_identity, .. } = self.endpoints;
+        match self.audience {
+            Audience::Stranger => None,
+            Audience::Public => Some(identity.clone()),
+            Audience::Admitted => Some(identity.clone().or(private_identity)),
+        }
     }
 
     fn detail<'a>(&self, failure: Option<&'a Failure>) -> Option<&'a str> {

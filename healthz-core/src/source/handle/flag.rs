@@ -123,7 +123,7 @@ impl Stored {
         Arc::new(Self { outcome: Mutex::new(outcome), changed: Signal::default() })
     }
 
-    pub(super) fn set(&self, outcome: Outcome) {
+    fn set(&self, outcome: Outcome) {
         *self.outcome.lock() = outcome;
         self.changed.raise();
     }

@@ -28,11 +28,6 @@ pub(crate) trait Handle: Send + Sync {
     /// A check that excuses it was in trouble until `back_at`. Called before `read`.
     fn excuse_until(&self, _back_at: Moment, _now: Moment) {}
 
-    /// Raised just before it says that its task has ended, which may be the first sign of a drain.
-    fn ending(&self) -> Option<&Signal> {
-        None
-    }
-
     /// The handles that it reads in turn.
     fn parts(&self) -> Vec<Arc<dyn Handle>> {
         Vec::new()

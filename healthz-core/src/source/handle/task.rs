@@ -1,11 +1,10 @@
 //! A handle that fails when a task ends.
 
 use std::panic::{AssertUnwindSafe, resume_unwind};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use futures_util::FutureExt;
 
-use super::flag::Stored;
 use super::{Handle, Reading, Watchdog, source_is_handle};
 use crate::clock::Moment;
 use crate::failure::{Failure, Kind};
@@ -25,9 +24,10 @@ impl Watchdog {
     /// Watches a future that should run for as long as the service does. Spawn or await the first
     /// value, which has the same output and passes a panic on, and make a check of the second.
     ///
-    /// The check fails at once when the future panics (`PANIC`), returns (`RETURNED`) or is dropped
-    /// (`DROPPED`). If that happens during a drain it is only degraded, and so it is if the future
-    /// hears the trigger of [`drain_on`](crate::Health::drain_on) before the drain does.
+    /// The check fails when the future panics (`PANIC`), returns (`RETURNED`) or is dropped
+    /// (`DROPPED`). If that happens during a drain it is only degraded. A future may hear a signal or
+    /// a trigger before [`drain_on_signal`](crate::Health::drain_on_signal) or `drain_on` does. So
+    /// where one of those is in use, its end fails liveness only if no drain begins within a second.
     ///
     /// ```
     /// use healthz_core::{Check, Health, Probe, Watchdog};
@@ -43,15 +43,16 @@ impl Watchdog {
     /// # }
     /// ```
     pub fn task<F: IntoFuture>(future: F) -> (impl Future<Output = F::Output>, TaskWatchdog) {
-        let task = Arc::new(Watched { stored: Stored::new(Ok(())), ending: Signal::default() });
+        let task = Arc::new(Watched::default());
         // Made out here, so that it also notices a future that is dropped before its first poll.
-        let mut end = End { task: task.clone(), cause: Failure::new(reason::DROPPED) };
+        let mut end =
+            End { task: task.clone(), cause: Failure::new(reason::DROPPED).of_kind(Kind::Ended) };
         let future = future.into_future();
         let watched = async move {
             let result = AssertUnwindSafe(future).catch_unwind().await;
             end.cause = match &result {
-                Ok(_) => Failure::new(reason::RETURNED),
-                Err(panic) => Failure::panic(&**panic),
+                Ok(_) => Failure::new(reason::RETURNED).of_kind(Kind::Ended),
+                Err(panic) => Failure::panic(&**panic).of_kind(Kind::Stopped),
             };
             drop(end);
             result.unwrap_or_else(|panic| resume_unwind(panic))
@@ -60,23 +61,22 @@ impl Watchdog {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 struct Watched {
-    stored: Arc<Stored>,
-    ending: Signal,
+    ended: OnceLock<(Moment, Failure)>,
+    changed: Signal,
 }
 
 impl Handle for Watched {
-    fn read(&self, now: Moment) -> Reading {
-        self.stored.read(now)
+    fn read(&self, _now: Moment) -> Reading {
+        match self.ended.get().cloned() {
+            Some((at, cause)) => Reading { since: Some(at), ..Reading::steady(Err(cause)) },
+            None => Reading::steady(Ok(())),
+        }
     }
 
     fn changed(&self) -> &Signal {
-        self.stored.changed()
-    }
-
-    fn ending(&self) -> Option<&Signal> {
-        Some(&self.ending)
+        &self.changed
     }
 }
 
@@ -87,7 +87,7 @@ struct End {
 
 impl Drop for End {
     fn drop(&mut self) {
-        self.task.ending.raise();
-        self.task.stored.set(Err(self.cause.clone().of_kind(Kind::Stopped)));
+        self.task.ended.get_or_init(|| (Moment::now(), self.cause.clone()));
+        self.task.changed.raise();
     }
 }

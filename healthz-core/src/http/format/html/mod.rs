@@ -55,12 +55,12 @@ impl<'a> Html<'a> {
 
     fn head(&self, f: &mut fmt::Formatter<'_>, headline: &str) -> fmt::Result {
         write!(f, "<title>{}", Escaped(headline))?;
-        match self.page.identity().map(|who| [&who.name, &who.version, &who.instance]) {
+        match self.page.identity().map(|who| [who.name, who.version, who.instance]) {
             Some([None, None, None]) | None => write!(f, " · {}", Escaped(&self.page.asked.path))?,
             Some(texts) => texts
                 .into_iter()
                 .flatten()
-                .try_for_each(|text| write!(f, " · {}", Escaped(text)))?,
+                .try_for_each(|text| write!(f, " · {}", Escaped(&text)))?,
         }
         writeln!(f, "</title>\n<style>\n{}</style>", include_str!("page.css"))
     }
