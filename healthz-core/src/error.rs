@@ -2,7 +2,10 @@
 
 use std::fmt::{self, Display};
 
+use crate::secrets::without_secrets;
 use crate::text::cut;
+
+const MESSAGE_LIMIT: usize = 2048;
 
 /// A check, a backend or a builder was set up in a way that makes no sense. The message names it
 /// and the cause.
@@ -11,13 +14,14 @@ pub struct ConfigError(String);
 
 impl ConfigError {
     /// An error with this message, for [`Source::validate_source`](crate::Source::validate_source).
+    /// Like the detail of a [`Failure`](crate::Failure), it is cut at 2 KiB, and loses its secrets.
     pub fn new(message: impl Display) -> Self {
-        Self(message.to_string())
+        Self(without_secrets(message, MESSAGE_LIMIT))
     }
 
     /// `noun` is what the user calls the thing named: a check or a backend.
     pub(crate) fn about(noun: &str, name: &str, cause: impl Display) -> Self {
-        Self(format!("{noun} {:?}: {cause}", cut(name, 256)))
+        Self::new(format_args!("{noun} {:?}: {cause}", cut(name, 256)))
     }
 }
 

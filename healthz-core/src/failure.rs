@@ -7,6 +7,7 @@ use std::fmt::{self, Display};
 use std::sync::{Arc, LazyLock};
 
 use crate::reason;
+use crate::secrets::without_secrets;
 use crate::text::{Joined, cut};
 
 pub(crate) const REASON_LIMIT: usize = 256;
@@ -20,15 +21,18 @@ const CHAIN_LIMIT: usize = 1024;
 /// [`Details`](crate::Details) allows. In a check, `?` turns any error into the reason `ERROR`,
 /// with the error's text as the detail.
 ///
+/// In both texts, `***` replaces a URL's user information and query, and the value of a key such as
+/// `password`, `token` or `api_key`. A secret with no such mark, as in a URL's path, is not found.
+///
 /// ```
 /// use healthz_core::Failure;
 ///
 /// let failure = Failure::new("BACKLOG").detail("12,000 jobs waiting");
 /// assert_eq!(failure.reason(), "BACKLOG");
 ///
-/// let failure = Failure::from(std::io::Error::other("wrong password for admin"));
+/// let failure = Failure::from(std::io::Error::other("no route to redis://app:hunter2@cache"));
 /// assert_eq!(failure.reason(), "ERROR");
-/// assert_eq!(failure.private_detail(), Some("wrong password for admin"));
+/// assert_eq!(failure.private_detail(), Some("no route to redis://***@cache"));
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Failure(Arc<Inner>);
@@ -36,7 +40,7 @@ pub struct Failure(Arc<Inner>);
 #[derive(Clone, Debug, PartialEq, Eq)]
 struct Inner {
     kind: Kind,
-    reason: Cow<'static, str>,
+    reason: String,
     detail: Option<String>,
     excuse: Option<Excuse>,
 }
@@ -74,8 +78,7 @@ impl Failure {
     pub fn new(reason: impl Into<Cow<'static, str>>) -> Self {
         let reason = match reason.into() {
             reason if reason.is_empty() => reason::ERROR.into(),
-            reason if reason.len() > REASON_LIMIT => cut(reason, REASON_LIMIT).into(),
-            reason => reason,
+            reason => without_secrets(reason, REASON_LIMIT),
         };
         Self(Arc::new(Inner { kind: Kind::Failed, reason, detail: None, excuse: None }))
     }
@@ -97,7 +100,7 @@ impl Failure {
     /// Sets the private detail, cut at 2 KiB.
     #[must_use]
     pub fn detail(mut self, detail: impl Display) -> Self {
-        Arc::make_mut(&mut self.0).detail = Some(cut(detail, DETAIL_LIMIT));
+        Arc::make_mut(&mut self.0).detail = Some(without_secrets(detail, DETAIL_LIMIT));
         self
     }
 
@@ -132,7 +135,7 @@ impl Failure {
         &self.0.reason
     }
 
-    /// The private detail. It may hold host names and passwords.
+    /// The private detail. It may hold host names.
     pub fn private_detail(&self) -> Option<&str> {
         self.0.detail.as_deref()
     }
@@ -172,7 +175,7 @@ impl Failure {
             Excuse::JustBack(name) => format!("{self} (excused for now: {name} is back)"),
             Excuse::NotSeen(name) => format!("{self} (excused until {name} has answered)"),
         };
-        let (reason, excuse) = (cut(reason, REASON_LIMIT).into(), Some(excuse));
+        let (reason, excuse) = (cut(reason, REASON_LIMIT), Some(excuse));
         Self(Arc::new(Inner { reason, excuse, ..Inner::clone(&self.0) }))
     }
 

@@ -26,6 +26,7 @@ mod thread;
 
 mod clock;
 mod pause;
+mod secrets;
 
 mod log;
 

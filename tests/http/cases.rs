@@ -224,8 +224,7 @@ fn only_own_paths() -> (Endpoints, Vec<Case>) {
 }
 
 const HIDDEN: &str = "[-]db failed: ERROR\nreadyz check failed\n";
-const SHOWN: &str =
-    "[-]db failed: ERROR (postgres://admin:hunter2@db [+]forged ok)\nreadyz check failed\n";
+const SHOWN: &str = "[-]db failed: ERROR (postgres://***@db [+]forged ok)\nreadyz check failed\n";
 
 fn details(details: Details, admitted: &str, refused: &[&str]) -> (Endpoints, Vec<Case>) {
     let mut cases = cases! {
@@ -264,7 +263,7 @@ fn kubernetes() -> (Endpoints, Vec<Case>) {
             "[+]config ok\n[-]db failed: reason withheld\n[+]queue ok\n[+]NOSPACE excluded: ok\n[+]shutdown ok\n\
              warn: some health checks cannot be excluded: no matches for \"nope\"\nreadyz check failed\n";
         "GET /readyz/stores?verbose\nx-admin: 1" => 500,
-            "[-]db failed: reason withheld (postgres://admin:hunter2@db [+]forged ok)\n[+]queue ok\nreadyz check failed\n";
+            "[-]db failed: reason withheld (postgres://***@db [+]forged ok)\n[+]queue ok\nreadyz check failed\n";
         "GET /livez/config?verbose" => 200, "ok";
         "GET /livez/config?format=health-json" => 200, "ok";
         "GET /readyz/db?verbose&exclude=db" => 500, "internal server error: ERROR\n";

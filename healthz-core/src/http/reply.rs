@@ -8,7 +8,8 @@ use bytes::Bytes;
 use serde::Serialize;
 
 use crate::log::log;
-use crate::text::{OneLine, cut};
+use crate::secrets::without_secrets;
+use crate::text::OneLine;
 
 /// An HTTP response: what an adapter sends, and what the closure of
 /// [`Endpoints::route_with`](crate::Endpoints::route_with) returns.
@@ -137,7 +138,7 @@ impl Reply {
 
     /// What is sent in place of a reply that the app could not make. Only the log gets the cause.
     pub(super) fn broken(cause: String) -> Self {
-        let cause = cut(OneLine(&cause), LONGEST_CAUSE);
+        let cause = without_secrets(OneLine(&cause), LONGEST_CAUSE);
         log(move || tracing::error!(target: "healthz", %cause, "cannot make a reply; sending 500"));
         Self::text(500, "internal server error\n")
     }

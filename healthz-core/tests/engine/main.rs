@@ -21,6 +21,7 @@ mod races;
 mod rare;
 mod rounds;
 mod runtimes;
+mod secrets;
 #[cfg(feature = "settings")]
 mod settings;
 mod stops;
