@@ -6,7 +6,8 @@ use std::env;
 use std::time::Duration;
 
 use axum::{Router, routing::get};
-use healthz::{Check, Health, axum::HealthLayer, redis::Reconnecting};
+use healthz::{Check, Health, axum::HealthLayer};
+use redis::aio::{ConnectionManager, ConnectionManagerConfig};
 
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
@@ -17,7 +18,9 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
 
     // Both connect at their first use, and again after any outage. The handlers would get clones.
     let pool = sqlx::PgPool::connect_lazy(&database_url)?;
-    let redis = Reconnecting::new(redis::Client::open(redis_url)?);
+    let retries = ConnectionManagerConfig::new().set_number_of_retries(usize::MAX);
+    let retries = retries.set_max_delay(Duration::from_secs(1));
+    let redis = ConnectionManager::new_lazy_with_config(redis::Client::open(redis_url)?, retries)?;
 
     let health = Health::builder()
         .check(Check::readiness("db", healthz::sqlx::ping(pool)))

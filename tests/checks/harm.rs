@@ -10,7 +10,6 @@ use axum::Router;
 use axum::extract::ConnectInfo;
 use futures_util::future::join_all;
 use healthz::pool::{Pool, Usage};
-use healthz::redis::Reconnecting;
 use healthz::{Check, Failure, Probe};
 use parking_lot::Mutex;
 use redis::AsyncTypedCommands;
@@ -202,12 +201,13 @@ async fn the_check_of_a_redis_connection_does_no_harm() {
     server.start().await;
     let run = async |is_checked: bool| {
         let relay = Relay::to(server.address).await;
-        let client = redis::Client::open(format!("redis://:hunter2@{}", relay.address)).unwrap();
-        let patient = redis::AsyncConnectionConfig::new().set_response_timeout(None);
-        let app = Reconnecting::with_config(client, patient.set_connection_timeout(None));
-        let command = async || app.clone().client_id().await.ok().map(|id| id as i64);
-        let check =
-            is_checked.then(|| Check::readiness("redis", healthz::redis::ping(app.clone())));
+        let app = crate::redis::advised(format!("redis://:hunter2@{}", relay.address));
+        let command = async || {
+            let id = timeout(ms(150), app.clone().client_id()).await;
+            id.ok()?.ok().map(|id| id as i64)
+        };
+        let check = is_checked
+            .then(|| Check::readiness("redis", healthz::redis::ping(app.clone())).timeout(ms(500)));
         let start = std::time::Instant::now();
         let toll = toll(check, 5, command, cut(&relay, server.address)).await;
         assert!(relay.state().accepted as u128 <= 1 + start.elapsed().as_millis() / 100);

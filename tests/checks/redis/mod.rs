@@ -1,14 +1,17 @@
 //! The Redis sources, and the connection that the manual advises.
 
-mod reconnecting;
 mod topologies;
 
-use healthz::redis::{Reconnecting, ping, writable, writable_with_prefix};
+use healthz::redis::{ping, writable};
 use redis::aio::{ConnectionLike, ConnectionManager, ConnectionManagerConfig};
-use redis::{AsyncTypedCommands, Client, RedisResult};
+use redis::io::tcp::TcpSettings;
+use redis::{AsyncTypedCommands, Client, IntoConnectionInfo, RedisResult};
+use tokio::time::timeout;
 
+use crate::relay::Relay;
 use crate::servers::Server;
-use crate::support::{eventually, free_address, ms, reason};
+use crate::support::process::passed_in_own_process;
+use crate::support::{eventually, free_address, ms, reason, secs};
 
 const ADMIN: &str = ":hunter2@";
 
@@ -16,16 +19,31 @@ fn client(server: &Server, login: &str) -> Client {
     Client::open(format!("redis://{login}{}", server.address)).unwrap()
 }
 
-fn connect(server: &Server, login: &str) -> Reconnecting {
-    Reconnecting::new(client(server, login))
+/// Without retries, so that it shows why it cannot connect.
+fn connect(server: &Server, login: &str) -> ConnectionManager {
+    let config = ConnectionManagerConfig::new().set_number_of_retries(0);
+    ConnectionManager::new_lazy_with_config(client(server, login), config).unwrap()
 }
 
-async fn started() -> (Server, Reconnecting) {
+/// The manager of the docs, with shorter times.
+pub(crate) fn advised(url: String) -> ConnectionManager {
+    let tcp = TcpSettings::default().set_user_timeout(secs(1));
+    let client = Client::open(url.into_connection_info().unwrap().set_tcp_settings(tcp)).unwrap();
+    let config = ConnectionManagerConfig::new().set_number_of_retries(usize::MAX);
+    ConnectionManager::new_lazy_with_config(client, config.set_max_delay(ms(100))).unwrap()
+}
+
+async fn started() -> (Server, ConnectionManager) {
     let mut server = Server::redis();
     server.start().await;
+    eventually("", async || reason(&ping(connect(&server, ADMIN))).await).await;
     let admin = connect(&server, ADMIN);
-    eventually("", async || reason(&ping(admin.clone())).await).await;
     (server, admin)
+}
+
+async fn denials(admin: &mut ConnectionManager) -> String {
+    let log: Vec<redis::Value> = redis::cmd("ACL").arg("LOG").query_async(admin).await.unwrap();
+    format!("{log:?}")
 }
 
 /// The command that makes a server a replica, of one that is not there.
@@ -42,17 +60,18 @@ async fn send(connection: &mut impl ConnectionLike, line: &str) -> RedisResult<(
 async fn failures_have_their_reasons() {
     let mut server = Server::redis();
     let source = ping(connect(&server, ADMIN));
-    assert_eq!(reason(&source).await, "REFUSED");
+    let writes = writable(client(&server, ADMIN));
+    assert_eq!([reason(&source).await, reason(&writes).await], ["REFUSED"; 2]);
     server.start().await;
-    assert_eq!(reason(&source).await, "");
+    assert_eq!([reason(&source).await, reason(&writes).await], [""; 2]);
     server.stop().await;
     server.start().await;
-    assert_eq!(reason(&source).await, "");
+    assert_eq!([reason(&source).await, reason(&writes).await], [""; 2]);
 
     assert_eq!(reason(&ping(connect(&server, ""))).await, "UNAUTHORIZED");
     assert_eq!(reason(&ping(connect(&server, ":wrong@"))).await, "UNAUTHORIZED");
-    let nameless = Reconnecting::new(Client::open("redis://no..name").unwrap());
-    assert_eq!(reason(&ping(nameless)).await, "UNRESOLVED");
+    let nameless = Client::open("redis://no..name").unwrap();
+    assert_eq!(reason(&writable(nameless)).await, "UNRESOLVED");
     let mut admin = connect(&server, ADMIN);
     send(&mut admin, "ACL SETUSER mute on >pw").await.unwrap();
     assert_eq!(reason(&ping(connect(&server, "mute:pw@"))).await, "FORBIDDEN");
@@ -63,7 +82,7 @@ async fn failures_have_their_reasons() {
     let plain = format!("redis://{}", server.address).parse::<redis::ConnectionInfo>().unwrap();
     let plain =
         plain.set_redis_settings(redis::RedisConnectionInfo::default().set_skip_set_lib_name());
-    let full = ping(Reconnecting::new(Client::open(plain).unwrap()));
+    let full = writable(Client::open(plain).unwrap());
     eventually("EXHAUSTED", async || reason(&full).await).await;
 }
 
@@ -72,24 +91,24 @@ async fn failures_have_their_reasons() {
 async fn each_refusal_of_writes_has_its_reason_and_ends_by_itself() {
     let (server, mut admin) = started().await;
     let app = connect(&server, ADMIN);
-    let demote = demotion();
+    let (writes, demote) = (writable(client(&server, ADMIN)), demotion());
     for (cause, cure, expected) in [
         (&*demote, "REPLICAOF NO ONE", "READ_ONLY"),
         ("CONFIG SET maxmemory 1", "CONFIG SET maxmemory 0", "EXHAUSTED"),
         ("CONFIG SET min-replicas-to-write 1", "CONFIG SET min-replicas-to-write 0", "UNAVAILABLE"),
     ] {
         send(&mut admin, cause).await.unwrap();
-        assert_eq!(reason(&writable(app.clone())).await, expected);
+        assert_eq!(reason(&writes).await, expected);
         assert_eq!(reason(&ping(app.clone())).await, "");
         send(&mut admin, cure).await.unwrap();
-        assert_eq!(reason(&writable(app.clone())).await, "");
+        assert_eq!(reason(&writes).await, "");
     }
     assert!(admin.keys("*").await.unwrap().is_empty());
 
     send(&mut admin, "ACL SETUSER reader on >pw ~* +@read +ping").await.unwrap();
-    assert_eq!(reason(&writable(connect(&server, "reader:pw@"))).await, "FORBIDDEN");
+    assert_eq!(reason(&writable(client(&server, "reader:pw@"))).await, "FORBIDDEN");
     send(&mut admin, "ACL SETUSER shop on >pw ~shop:* +set").await.unwrap();
-    let own_keys_only = writable(connect(&server, "shop:pw@"));
+    let own_keys_only = writable(client(&server, "shop:pw@"));
     assert_eq!(reason(&own_keys_only).await, "");
     send(&mut admin, &demote).await.unwrap();
     assert_eq!(reason(&own_keys_only).await, "READ_ONLY");
@@ -99,17 +118,16 @@ async fn each_refusal_of_writes_has_its_reason_and_ends_by_itself() {
 #[ignore = "needs Redis"]
 async fn with_a_prefix_a_user_of_some_keys_sees_every_refusal_and_is_denied_nothing() {
     let (server, mut admin) = started().await;
-    send(&mut admin, "ACL SETUSER shop on >pw ~orders:* +set +client").await.unwrap();
+    send(&mut admin, "ACL SETUSER shop on >pw ~orders:* +set +ttl +client").await.unwrap();
     admin.set("orders:", "kept").await.unwrap();
-    let with_prefix = |prefix| writable_with_prefix(connect(&server, "shop:pw@"), prefix);
+    let with_prefix = |prefix| writable(client(&server, "shop:pw@")).prefix(prefix);
     let source = with_prefix("orders:");
     assert_eq!(reason(&source).await, "");
     send(&mut admin, "CONFIG SET maxmemory 1").await.unwrap();
     assert_eq!(reason(&source).await, "EXHAUSTED");
 
-    let denials: Vec<redis::Value> =
-        redis::cmd("ACL").arg("LOG").query_async(&mut admin).await.unwrap();
-    assert_eq!(denials, []);
+    assert_eq!(reason(&ping(connect(&server, "shop:pw@")).prefix("orders:")).await, "");
+    assert_eq!(denials(&mut admin).await, "[]");
     assert_eq!(admin.keys("*").await.unwrap(), ["orders:"]);
     assert_eq!(admin.get("orders:").await.unwrap().unwrap(), "kept");
     assert_eq!(reason(&with_prefix("users:")).await, "FORBIDDEN");
@@ -117,73 +135,138 @@ async fn with_a_prefix_a_user_of_some_keys_sees_every_refusal_and_is_denied_noth
 
 #[tokio::test]
 #[ignore = "needs Redis"]
-async fn the_advised_connections_recover_after_the_password_is_changed_and_changed_back() {
+async fn ping_passes_wherever_reads_work() {
     let (server, mut admin) = started().await;
-    let manager = |config| ConnectionManager::new_lazy_with_config(client(&server, ADMIN), config);
-    let config = || ConnectionManagerConfig::new().set_max_delay(ms(100));
-    let mut app = connect(&server, ADMIN);
-    let patient = ping(manager(config().set_number_of_retries(usize::MAX)).unwrap());
-    let hasty = ping(manager(config().set_number_of_retries(0)).unwrap());
-    let source = ping(app.clone());
-    assert_eq!([reason(&source).await, reason(&patient).await, reason(&hasty).await], [""; 3]);
+    let mut sources = Vec::new();
+    for (user, rules) in [
+        ("data", "~* +@read +@write"),
+        ("shop", "~shop:* +@read +@write"),
+        ("tiny", "~* +get +ping"),
+        ("all", "~shop:* +@all"),
+    ] {
+        send(&mut admin, &format!("ACL SETUSER {user} on >pw {rules}")).await.unwrap();
+        sources.push(ping(connect(&server, &format!("{user}:pw@"))));
+        assert_eq!(reason(sources.last().unwrap()).await, "", "{rules}");
+    }
+    send(&mut admin, "ACL LOG RESET").await.unwrap();
+    assert_eq!([reason(&sources[2]).await, reason(&sources[3]).await], [""; 2]);
+    assert_eq!(denials(&mut admin).await, "[]");
+
+    // A directory in the way of its file makes each save fail.
+    let [_, directory]: [String; 2] =
+        redis::cmd("CONFIG").arg("GET").arg("dir").query_async(&mut admin).await.unwrap();
+    std::fs::create_dir(format!("{directory}/dump.rdb")).unwrap();
+    redis::cmd("CONFIG").arg(&["SET", "save", "3600 1"]).exec_async(&mut admin).await.unwrap();
+    send(&mut admin, "BGSAVE").await.unwrap();
+    eventually("UNAVAILABLE", async || reason(&writable(client(&server, ADMIN))).await).await;
+    for source in [&ping(admin.clone()), &sources[0], &sources[1], &sources[3]] {
+        assert_eq!(reason(source).await, "");
+    }
+    redis::cmd("CONFIG").arg(&["SET", "save", ""]).exec_async(&mut admin).await.unwrap();
+
+    send(&mut admin, "CONFIG SET replica-serve-stale-data no").await.unwrap();
+    send(&mut admin, &demotion()).await.unwrap();
+    for source in [&sources[0], &sources[2], &sources[3]] {
+        assert_eq!(reason(source).await, "UNAVAILABLE");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs Redis"]
+async fn the_advised_manager_recovers_after_the_password_is_changed_and_changed_back() {
+    let (server, mut admin) = started().await;
+    let patient = ping(advised(format!("redis://{ADMIN}{}", server.address)));
+    let hasty = ping(connect(&server, ADMIN));
+    assert_eq!([reason(&patient).await, reason(&hasty).await], [""; 2]);
 
     send(&mut admin, "CONFIG SET requirepass rotated").await.unwrap();
     send(&mut admin, "CLIENT KILL TYPE normal").await.unwrap();
-    assert_eq!([reason(&source).await, reason(&hasty).await], ["UNAUTHORIZED"; 2]);
-    assert!(tokio::time::timeout(ms(1000), reason(&patient)).await.is_err());
+    assert_eq!(reason(&hasty).await, "UNAUTHORIZED");
+    assert!(timeout(secs(1), reason(&patient)).await.is_err());
 
     send(&mut admin, "CONFIG SET requirepass hunter2").await.unwrap();
-    app.set("key", "value").await.unwrap();
-    assert_eq!([reason(&source).await, reason(&patient).await], [""; 2]);
-    // The fault that the manual warns of.
-    assert_eq!(reason(&hasty).await, "UNAUTHORIZED");
+    // The second is why the docs advise these settings.
+    assert_eq!([reason(&patient).await, reason(&hasty).await], ["", "UNAUTHORIZED"]);
 }
 
 #[tokio::test]
 #[ignore = "needs Redis"]
-async fn clones_share_a_connection_that_only_a_timeout_or_a_replica_s_refusal_replaces() {
-    let (server, mut admin) = started().await;
-    let mut app =
-        Reconnecting::new(Client::open(format!("redis://{ADMIN}{}/3", server.address)).unwrap());
-    assert_eq!(app.get_db(), 3);
-    let shared = app.clone();
-    let id = async || shared.clone().client_id().await.unwrap();
-    let (first, second) = tokio::join!(id(), id());
-    assert_eq!(first, second);
-    send(&mut app, "NONSENSE").await.unwrap_err();
-    redis::pipe().atomic().cmd("NONSENSE").exec_async(&mut app).await.unwrap_err();
-    assert_eq!(id().await, first);
-
-    assert!(send(&mut app, "BLPOP empty 0").await.unwrap_err().is_timeout());
-    let mut ids = vec![first, id().await];
-    let mut replaced = async || {
-        eventually(true, async || ids.last() != Some(&id().await)).await;
-        ids.push(id().await);
+async fn the_advised_manager_loses_no_command_but_the_first_in_a_short_restart() {
+    let (mut server, _) = started().await;
+    let mut app = advised(format!("redis://{ADMIN}{}", server.address));
+    app.set("key", 0).await.unwrap();
+    server.stop().await;
+    let restart = async {
+        tokio::time::sleep(ms(500)).await;
+        server.start().await;
     };
-    send(&mut admin, &demotion()).await.unwrap();
-    app.set("key", 1).await.unwrap_err();
-    replaced().await;
-    for pipeline in [&mut redis::pipe(), redis::pipe().atomic()] {
-        pipeline.set("key", 1).exec_async(&mut app).await.unwrap_err();
-        replaced().await;
+    let commands = async {
+        let _finds_the_connection_closed = app.get("key").await;
+        for number in 1..=100 {
+            assert_eq!(app.incr("count", 1).await.unwrap(), number);
+        }
+    };
+    tokio::join!(restart, commands);
+}
+
+#[tokio::test]
+#[ignore = "needs Redis, and user namespaces for a network of its own"]
+async fn the_advised_manager_gives_up_a_connection_whose_packets_are_lost() {
+    if passed_in_own_process(
+        r#"set -- unshare --user --map-user=1000 --map-group=1000 --keep-caps --net "$@""#,
+    )
+    .await
+    {
+        return;
     }
-    assert!(ids.is_sorted_by(|a, b| a < b), "{ids:?}");
+    let link = |state| {
+        let status = std::process::Command::new("ip").args(["link", "set", "lo", state]).status();
+        assert!(status.unwrap().success());
+    };
+    link("up");
+    let (server, plain) = started().await;
+    let app = advised(format!("redis://{ADMIN}{}", server.address));
+    let id = async |manager: &ConnectionManager| manager.clone().client_id().await.ok();
+    let before = (id(&app).await, id(&plain).await);
+
+    link("down");
+    let (source, other) = (ping(app.clone()), ping(plain.clone()));
+    assert_eq!(tokio::join!(reason(&source), reason(&other)), ("TIMEOUT".into(), "TIMEOUT".into()));
+    tokio::time::sleep(secs(3)).await;
+    link("up");
+    eventually("", async || reason(&source).await + &reason(&other).await).await;
+    assert_ne!(id(&app).await, before.0);
+    assert_eq!(id(&plain).await, before.1);
 }
 
 #[tokio::test]
 #[ignore = "needs Redis"]
-async fn a_pause_of_writes_holds_up_only_the_connection_that_writable_is_given() {
-    let (server, mut admin) = started().await;
-    let (mut app, source) = (connect(&server, ADMIN), writable(connect(&server, ADMIN)));
-    send(&mut admin, "CLIENT PAUSE 60000 WRITE").await.unwrap();
-    let (seen, read) = tokio::join!(biased; reason(&source), app.get("key"));
-    assert_eq!((&*seen, read.unwrap()), ("TIMEOUT", None));
-    assert_eq!(reason(&ping(app.clone())).await, "");
+async fn writable_keeps_one_connection_and_follows_an_address_to_a_new_primary() {
+    let ((old, mut admin), (new, _)) = (started().await, started().await);
+    let relay = Relay::to(old.address).await;
+    let source = writable(Client::open(format!("redis://{ADMIN}{}", relay.address)).unwrap());
+    assert_eq!([reason(&source).await, reason(&source).await], [""; 2]);
+    assert_eq!(relay.state().accepted, 1);
 
-    // The fault that the manual warns of.
-    let shared = writable(app.clone());
-    let (_, read) = tokio::join!(biased; reason(&shared), app.get("key"));
-    assert!(read.unwrap_err().is_timeout());
+    relay.state().target = Some(new.address);
+    send(&mut admin, &demotion()).await.unwrap();
+    assert_eq!(reason(&source).await, "");
+
+    relay.silence();
+    assert!(timeout(ms(300), reason(&source)).await.is_err());
+    assert_eq!(reason(&source).await, "");
+}
+
+#[tokio::test]
+#[ignore = "needs Redis"]
+async fn a_pause_of_writes_holds_up_writable_and_not_the_app() {
+    let (server, mut admin) = started().await;
+    let (mut app, source) = (connect(&server, ADMIN), writable(client(&server, ADMIN)));
+    assert_eq!(reason(&source).await, "");
+    send(&mut admin, "CLIENT PAUSE 60000 WRITE").await.unwrap();
+    let (seen, read) = tokio::join!(biased; timeout(secs(1), reason(&source)), app.get("key"));
+    assert_eq!((seen.ok(), read.unwrap()), (None, None));
+    assert_eq!(reason(&ping(app.clone())).await, "");
     send(&mut admin, "CLIENT UNPAUSE").await.unwrap();
     assert_eq!(reason(&source).await, "");
 }

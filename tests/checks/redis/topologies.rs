@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
-use healthz::redis::{ping, writable, writable_with_prefix};
-use healthz::{Source, reason::classify};
+use healthz::redis::{ping, writable};
 use redis::AsyncTypedCommands;
 use redis::cluster::ClusterClient;
 use redis::sentinel::{SentinelClient, SentinelNodeConnectionInfo, SentinelServerType};
 use tokio::sync::Mutex;
 
-use super::{ADMIN, connect, send};
+use super::{ADMIN, client, connect, send};
 use crate::servers::Server;
 use crate::support::{eventually, free_address, ms, reason};
 
@@ -64,38 +63,37 @@ async fn cluster() -> [Server; 3] {
 
 #[tokio::test]
 #[ignore = "needs Redis"]
-async fn in_a_cluster_writable_speaks_for_one_shard_and_ping_for_the_primaries_in_reach() {
+async fn in_a_cluster_each_source_speaks_for_its_shard_and_sees_that_the_cluster_is_down() {
     let [mut first, mut second, mut replica] = cluster().await;
-    let connect = async |login: &str, node: &Server| {
+    let connect = |login: &str, node: &Server| {
         let client = ClusterClient::builder([format!("redis://{login}{}", node.address)]);
         let client = client.retries(1).min_retry_wait(1).max_retry_wait(10);
-        client.response_timeout(ms(2000)).build().unwrap().get_async_connection().await.unwrap()
+        let client = client.response_timeout(ms(2000)).build().unwrap();
+        move || async move { client.get_async_connection().await }
     };
-    let (app, own) = (connect(ADMIN, &first).await, connect(ADMIN, &first).await);
+    let (own, app) = (connect(ADMIN, &first), connect(ADMIN, &first)().await.unwrap());
     // The tags `{b}` and `{a}` belong to the first shard and to the second.
     let works = async |key| app.clone().set(key, 1).await.is_ok();
-    let on_shard = |tag| writable_with_prefix(own.clone(), tag);
-    let passes = async || {
-        let (on_first, on_second) = (on_shard("{b}"), on_shard("{a}"));
-        [reason(&ping(app.clone())).await, reason(&on_first).await, reason(&on_second).await]
-            .map(|reason| reason.is_empty())
+    let on_shard = async |tag| {
+        let reads = reason(&ping(app.clone()).prefix(tag)).await;
+        [reads, reason(&writable(own.clone()).prefix(tag)).await].map(|reason| reason.is_empty())
     };
+    let passes = async || [on_shard("{b}").await, on_shard("{a}").await];
     assert!(works("{b}").await && works("{a}").await);
-    assert_eq!(passes().await, [true; 3]);
+    assert_eq!(passes().await, [[true; 2]; 2]);
     assert_eq!(reason(&writable(own.clone())).await, "");
 
     // For this user it sends `HELLO`, which goes to any node.
-    let own_keys_only = writable(connect("shop:pw@", &replica).await);
+    let own_keys_only = writable(connect("shop:pw@", &replica));
     for _ in 0..40 {
         assert_eq!(reason(&own_keys_only).await, "");
     }
 
     second.stop().await;
     assert!(works("{b}").await && !works("{a}").await);
-    // `ping` says either, since the client leaves out a primary that it has given up on.
-    assert_eq!(passes().await[1..], [true, false]);
+    assert_eq!(passes().await, [[true; 2], [false; 2]]);
     tell(&replica, "CLUSTER FAILOVER TAKEOVER").await;
-    eventually([true; 3], passes).await;
+    eventually([[true; 2]; 2], passes).await;
     assert!(works("{b}").await && works("{a}").await);
 
     for node in [&first, &replica] {
@@ -104,19 +102,18 @@ async fn in_a_cluster_writable_speaks_for_one_shard_and_ping_for_the_primaries_i
     }
     assert!(!works("{b}").await && !works("{a}").await);
     assert_eq!(reason(&writable(own.clone())).await, "UNAVAILABLE");
-    // The exception that the docs name.
-    assert_eq!(reason(&ping(app.clone())).await, "");
+    assert_eq!(reason(&ping(app.clone())).await, "UNAVAILABLE");
 
     first.stop().await;
     replica.stop().await;
     for _ in 0..3 {
-        assert_eq!(passes().await, [false; 3]);
+        assert_eq!(passes().await, [[false; 2]; 2]);
     }
 }
 
 #[tokio::test]
 #[ignore = "needs Redis"]
-async fn the_manual_s_check_follows_sentinel_and_reconnecting_does_not() {
+async fn writable_follows_sentinel_through_a_closure() {
     let mut old = started_with("--replica-priority 0").await;
     let new = started_with(&format!("--replicaof 127.0.0.1 {}", old.address.port())).await;
     says(&new, "INFO replication", "master_link_status:up").await;
@@ -129,11 +126,9 @@ async fn the_manual_s_check_follows_sentinel_and_reconnecting_does_not() {
     let sentinel =
         SentinelClient::build(urls, "main".into(), Some(login), SentinelServerType::Master);
     let sentinel = Arc::new(Mutex::new(sentinel.unwrap()));
-    let source = move || async move {
-        let primary = sentinel.lock().await.get_async_connection().await.map_err(classify)?;
-        healthz::redis::writable(primary).check().await
-    };
-    let fixed = writable(connect(&old, ADMIN));
+    let source =
+        writable(move || async move { sentinel.lock().await.get_async_connection().await });
+    let fixed = writable(client(&old, ADMIN));
     assert_eq!([reason(&source).await, reason(&fixed).await], [""; 2]);
 
     let mut watcher = connect(&watcher, "");

@@ -1,0 +1,251 @@
+//! Checks Redis, with version 1 of the `redis` crate.
+//!
+//! [`ping`] can recover only if the app's connection does, which takes these settings:
+//!
+//! ```
+//! use healthz::{Check, Health};
+//! use redis::aio::{ConnectionManager, ConnectionManagerConfig};
+//! use redis::{Client, IntoConnectionInfo, io::tcp::TcpSettings};
+//! use std::time::Duration;
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! // Without this, Linux keeps a connection to a host that is gone for a quarter of an hour.
+//! let tcp = TcpSettings::default().set_user_timeout(Duration::from_secs(10));
+//! let client = Client::open("redis://127.0.0.1".into_connection_info()?.set_tcp_settings(tcp))?;
+//! // Without this, a manager keeps the error of its last retry, such as `WRONGPASS`, for ever.
+//! let config = ConnectionManagerConfig::new()
+//!     .set_number_of_retries(usize::MAX)
+//!     .set_max_delay(Duration::from_secs(1));
+//! // The app sends its own commands on clones of this.
+//! let redis = ConnectionManager::new_lazy_with_config(client.clone(), config)?;
+//!
+//! let health = Health::builder()
+//!     .check(Check::readiness("redis", healthz::redis::ping(redis.clone())))
+//!     .check(Check::readiness("redis-writes", healthz::redis::writable(client)))
+//!     .build()?;
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! Commands then wait until Redis is back, so the app needs a timeout of its own. During an outage
+//! `ping` says `TIMEOUT`, and [`writable`] has the cause. A manager stays on a primary that has become
+//! a replica until that hangs up, and a bare `MultiplexedConnection` never recovers.
+//!
+//! In a cluster, each source speaks for the shard of its key, and sees `CLUSTERDOWN`. A hash tag in
+//! its prefix chooses the shard.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+use redis::aio::{ConnectionLike, MultiplexedConnection};
+use redis::{AsyncConnectionConfig, Client, Cmd, ErrorKind, RedisError, RedisResult, Value, cmd};
+
+use super::reason::{
+    self, DISCONNECTED, EXHAUSTED, FORBIDDEN, READ_ONLY, REFUSED, TIMEOUT, UNAUTHORIZED,
+    UNAVAILABLE,
+};
+use crate::{Failure, Source};
+
+/// Follows the prefix. No app has a key of this name, whose value `writable` would erase.
+const KEY: &str = "healthz:writable";
+
+/// A source that reads a key on `connection`, which is a clone of the app's own.
+///
+/// It asks for the `TTL` of `healthz:writable`, which no client caches. Redis counts that as a miss.
+/// If the user may not read that key, it sends `PING` from then on; see [`Ping::prefix`].
+///
+/// The reasons are `REFUSED`, `UNREACHABLE`, `UNRESOLVED`, `DISCONNECTED`, `TIMEOUT`,
+/// `UNAUTHORIZED`, `FORBIDDEN`, `EXHAUSTED` and `UNAVAILABLE`.
+///
+/// A pass does not prove that writes work, or that a new login would. [`writable`] asks about writes.
+/// A blocking command such as `BLPOP` delays all others on its connection, this one included.
+pub fn ping<C: ConnectionLike + Clone + Send + Sync + 'static>(connection: C) -> Ping<C> {
+    Ping { connection, key: KEY.into(), was_denied: Arc::default() }
+}
+
+/// The source that [`ping`] gives.
+#[derive(Clone, Debug)]
+#[must_use = "a source does nothing until it is given to a `Check`"]
+pub struct Ping<C> {
+    connection: C,
+    key: String,
+    /// Each denial is an entry in the server's ACL log, so the read is not repeated for nothing.
+    was_denied: Arc<AtomicBool>,
+}
+
+impl<C> Ping<C> {
+    /// Puts `prefix` before the name of its key. For a user of `~orders:*`, give `"orders:"`.
+    pub fn prefix(self, prefix: impl fmt::Display) -> Self {
+        Self { key: format!("{prefix}{KEY}"), was_denied: Arc::default(), ..self }
+    }
+}
+
+impl<C: ConnectionLike + Clone + Send + Sync + 'static> Source for Ping<C> {
+    async fn check(&self) -> Result<(), Failure> {
+        let connection = &mut self.connection.clone();
+        if self.was_denied.load(Relaxed) && send(&cmd("PING"), connection).await.is_ok() {
+            return Ok(());
+        }
+        let denial = match send(cmd("TTL").arg(&self.key), connection).await {
+            Err(error) if error.code() == Some("NOPERM") => error,
+            result => return result.map_err(failure),
+        };
+        self.was_denied.store(true, Relaxed);
+        match send(&cmd("PING"), connection).await {
+            // The user may read other keys, and neither refusal of `PING` concerns reads.
+            Err(error)
+                if is_key_forbidden(&denial)
+                    && matches!(error.code(), Some("NOPERM" | "MISCONF")) =>
+            {
+                Ok(())
+            }
+            result => result.map_err(failure),
+        }
+    }
+}
+
+/// A source that fails, as `READ_ONLY`, while the server is a replica that refuses writes.
+///
+/// It sends `SET healthz:writable "" XX`. Redis treats that as a write, but stores nothing, since
+/// the key does not exist. So the source also fails as `EXHAUSTED` if Redis is out of memory, as
+/// `UNAVAILABLE` if it cannot save or lacks replicas, and as `FORBIDDEN` if the user may not `SET`.
+/// The other reasons are those of [`ping`].
+///
+/// It opens a connection of its own, because Redis pauses writes in each `FAILOVER`, and the app's
+/// reads would wait behind that `SET`. It keeps the connection until a run fails.
+///
+/// A replica with `replica-read-only no` passes, although it loses such writes when it syncs.
+pub fn writable<C: Connect>(client: C) -> Writable<C> {
+    Writable { client, prefix: None, kept: Mutex::new(None) }
+}
+
+/// What [`writable`] opens its connection with: a [`Client`], or a closure for a cluster or Sentinel.
+/// Such a closure is `move || async move { cluster.get_async_connection().await }`.
+pub trait Connect: Clone + Send + Sync + 'static {
+    /// The kind of connection that it opens.
+    type Connection: ConnectionLike + Send + 'static;
+
+    /// Opens a new connection.
+    fn connect(self) -> impl Future<Output = RedisResult<Self::Connection>> + Send;
+}
+
+impl Connect for Client {
+    type Connection = MultiplexedConnection;
+
+    async fn connect(self) -> RedisResult<MultiplexedConnection> {
+        // The check has its own timeout.
+        let config = AsyncConnectionConfig::new().set_connection_timeout(None);
+        self.get_multiplexed_async_connection_with_config(&config.set_response_timeout(None)).await
+    }
+}
+
+impl<F, Fut, C> Connect for F
+where
+    F: FnOnce() -> Fut + Clone + Send + Sync + 'static,
+    Fut: Future<Output = RedisResult<C>> + Send,
+    C: ConnectionLike + Send + 'static,
+{
+    type Connection = C;
+
+    fn connect(self) -> impl Future<Output = RedisResult<C>> + Send {
+        self()
+    }
+}
+
+/// The source that [`writable`] gives.
+#[must_use = "a source does nothing until it is given to a `Check`"]
+pub struct Writable<C: Connect> {
+    client: C,
+    prefix: Option<String>,
+    /// A run takes it out, so one that times out closes it.
+    kept: Mutex<Option<C::Connection>>,
+}
+
+impl<C: Connect> Writable<C> {
+    /// Puts `prefix` before the name of its key. For a user of `~orders:*`, give `"orders:"`. Without
+    /// it, such a user can only ask for the server's role, and each run adds a denial to the ACL log.
+    pub fn prefix(self, prefix: impl Into<String>) -> Self {
+        Self { prefix: Some(prefix.into()), ..self }
+    }
+
+    async fn write(&self, mut connection: C::Connection) -> Result<(), Failure> {
+        let key = format!("{}{KEY}", self.prefix.as_deref().unwrap_or_default());
+        match cmd("SET").arg(key).arg("").arg("XX").exec_async(&mut connection).await {
+            Err(error) if is_key_forbidden(&error) && self.prefix.is_none() => {
+                is_primary(&mut connection).await?;
+            }
+            result => result.map_err(failure)?,
+        }
+        *self.kept.lock() = Some(connection);
+        Ok(())
+    }
+}
+
+impl<C: Connect> Source for Writable<C> {
+    async fn check(&self) -> Result<(), Failure> {
+        let kept = self.kept.lock().take();
+        // The server may have closed the kept connection, or the primary may have moved.
+        if let Some(connection) = kept {
+            if self.write(connection).await.is_ok() {
+                return Ok(());
+            }
+        }
+        self.write(self.client.clone().connect().await.map_err(failure)?).await
+    }
+}
+
+impl<C: Connect> fmt::Debug for Writable<C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Writable").field("prefix", &self.prefix).finish_non_exhaustive()
+    }
+}
+
+async fn send(command: &Cmd, connection: &mut impl ConnectionLike) -> RedisResult<()> {
+    match command.exec_async(connection).await {
+        // A manager reconnects only once a command has failed, so that error may be old news.
+        Err(error) if error.is_io_error() && !error.is_timeout() => {
+            command.exec_async(connection).await
+        }
+        result => result,
+    }
+}
+
+/// Redis has one code for a forbidden command and a forbidden key.
+fn is_key_forbidden(error: &RedisError) -> bool {
+    error.code() == Some("NOPERM") && error.detail().is_some_and(|text| text.contains("to access"))
+}
+
+/// Every user may send `HELLO`, unlike `ROLE` and `INFO`.
+async fn is_primary(connection: &mut impl ConnectionLike) -> Result<(), Failure> {
+    let hello: HashMap<String, Value> =
+        cmd("HELLO").query_async(connection).await.map_err(failure)?;
+    let says = |field, word: &str| hello.get(field) == Some(&Value::BulkString(word.into()));
+    // A cluster's client sends `HELLO` to any node, but each write to a primary.
+    if says("role", "replica") && !says("mode", "cluster") {
+        return Err(Failure::new(READ_ONLY).detail("the server is a replica"));
+    }
+    Ok(())
+}
+
+fn failure(error: RedisError) -> Failure {
+    let reason = match error.code() {
+        Some("NOAUTH" | "WRONGPASS") => UNAUTHORIZED,
+        Some("NOPERM" | "DENIED") => FORBIDDEN,
+        Some("OOM") => EXHAUSTED,
+        Some("READONLY") => READ_ONLY,
+        Some("LOADING" | "BUSY" | "MASTERDOWN" | "CLUSTERDOWN" | "MISCONF" | "NOREPLICAS") => {
+            UNAVAILABLE
+        }
+        _ if error.to_string().contains("max number of clients") => EXHAUSTED,
+        _ if error.kind() == ErrorKind::AuthenticationFailed => UNAUTHORIZED,
+        _ if error.is_timeout() => TIMEOUT,
+        _ if error.is_connection_refusal() => REFUSED,
+        _ if error.is_connection_dropped() => DISCONNECTED,
+        _ => return reason::classify(error),
+    };
+    Failure::new(reason).caused_by(error)
+}
