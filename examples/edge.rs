@@ -72,14 +72,14 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let app = axum::Router::new()
         .route("/kubelet/heartbeat", put(heartbeat))
         .fallback(get(read))
-        .with_state(Arc::new(Proxy { cloud, kubelet, cache: Mutex::default() }))
-        .layer(healthz::axum::HealthLayer::new(health));
+        .with_state(Arc::new(Proxy { cloud, kubelet, cache: Mutex::default() }));
+    let app = healthz::axum::HealthLayer::new(health).around(app);
     let listener =
         tokio::net::TcpListener::bind(env::var("ADDR").unwrap_or("127.0.0.1:3000".into())).await?;
     let address = listener.local_addr()?;
     println!("listening on http://{address}");
     println!("try: curl -i {address}/version; curl '{address}/healthz?verbose'");
-    Ok(axum::serve(listener, app).await?)
+    Ok(axum::serve(listener, app.into_make_service()).await?)
 }
 
 async fn heartbeat(proxy: State<Arc<Proxy>>) {

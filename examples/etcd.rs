@@ -29,8 +29,8 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let app = Router::new()
         .route("/alarm/NOSPACE", switch(no_space))
         .route("/alarm/CORRUPT", switch(corrupt))
-        .route("/leader", election)
-        .layer(HealthLayer::new(Endpoints::new(health).health_alias()));
+        .route("/leader", election);
+    let app = HealthLayer::new(Endpoints::new(health).health_alias()).around(app);
 
     let listener =
         tokio::net::TcpListener::bind(std::env::var("ADDR").unwrap_or("127.0.0.1:3000".into()))
@@ -45,5 +45,5 @@ try:
   curl -X DELETE {address}/leader
   curl '{address}/health?verbose'"
     );
-    Ok(axum::serve(listener, app).await?)
+    Ok(axum::serve(listener, app.into_make_service()).await?)
 }

@@ -9,9 +9,8 @@
 //! Passing and degraded are `SERVING`. An unknown name is `NOT_FOUND` for `Check`; for `Watch` it is
 //! `SERVICE_UNKNOWN`, and the stream stays open in case the check is added.
 //!
-//! During a drain, every check and group is `NOT_SERVING`, so that clients which watch one of them
-//! leave. `liveness` and `startup` are not affected, so give a liveness probe the name `liveness`.
-//! Maintenance affects readiness, but not your own checks and groups.
+//! During a drain or maintenance, every check and group is `NOT_SERVING`, so that clients which watch
+//! one of them leave. `liveness` and `startup` are not affected, so give a liveness probe the name `liveness`.
 //!
 //! `List` answers `UNIMPLEMENTED`, because `tonic-health` does not have that method.
 //!
@@ -26,6 +25,7 @@
 //! # }
 //! ```
 
+use std::future::ready;
 use std::time::Duration;
 
 use futures_util::stream::{self, BoxStream, StreamExt};
@@ -36,6 +36,8 @@ use tonic_health::pb::{HealthCheckRequest, HealthCheckResponse};
 
 use crate::{Health, Probe, Report, Status};
 
+/// The built-in check that fails during a drain or maintenance.
+const SHUTDOWN: &str = "shutdown";
 /// How long a `Watch` that is opened during a drain stays open. Clients reopen a stream at once if it
 /// had a message, so without this they would spin.
 const LINGER: Duration = Duration::from_secs(1);
@@ -76,13 +78,12 @@ impl health_server::Health for HealthService {
         let linger = if health.is_draining() { LINGER } else { Duration::ZERO };
         let until_drain = question.watch(&health).take_until(health.draining());
         let at_drain = stream::once(async move { question.ask(&health).await });
-        let statuses =
-            until_drain.map(|report| report.as_ref().map(Report::status)).chain(at_drain);
+        let statuses = until_drain.chain(at_drain);
 
         let mut last = None;
         let changes = statuses
             .map(answer)
-            .filter(move |answer| std::future::ready(last.replace(*answer) != Some(*answer)));
+            .filter(move |answer| ready(last.replace(*answer) != Some(*answer)));
         let end = stream::once(tokio::time::sleep(linger)).filter_map(async |()| None);
         Ok(Response::new(changes.map(Ok).chain(end).boxed()))
     }
@@ -99,16 +100,24 @@ impl Question {
             Self::Probe(probe) => Some(health.status(*probe).await),
             Self::Named(name) => {
                 let status = health.report_named(name).await?.status();
-                Some(if health.is_draining() { Status::Failing } else { status })
+                Some(status).max(health.peek(SHUTDOWN))
             }
         }
     }
 
-    fn watch(&self, health: &Health) -> BoxStream<'static, Option<Report>> {
-        match self {
-            Self::Probe(probe) => health.watch(*probe).map(Some).boxed(),
-            Self::Named(name) => health.watch_named(name).boxed(),
-        }
+    fn watch(&self, health: &Health) -> BoxStream<'static, Option<Status>> {
+        let name = match self {
+            Self::Probe(probe) => return health.watch(*probe).map(|it| Some(it.status())).boxed(),
+            Self::Named(name) => name,
+        };
+        let own = health.watch_named(name).map(|it| Some(it.as_ref().map(Report::status)));
+        let switched = health.watch_named(SHUTDOWN).map(|_| None);
+        let (health, mut last) = (health.clone(), None);
+        let combine = move |own: Option<Option<Status>>| {
+            last = own.or(last);
+            ready(last.map(|own| own.and(own.max(health.peek(SHUTDOWN)))))
+        };
+        stream::select(own, switched).filter_map(combine).boxed()
     }
 }
 

@@ -18,17 +18,14 @@
 //! # }
 //! ```
 //!
-//! Where the result must be a `Router`, there are two more ways. In both, the order matters:
+//! Where the result must be a `Router`, merge the app into [`router`]. Whatever is added to that
+//! later, the health routes stay:
 //!
 //! ```
 //! # mod healthz { pub use healthz_core::*; pub use healthz_axum::axum; }
 //! # use axum::Router;
-//! # use healthz::{Health, axum::HealthLayer};
+//! # use healthz::Health;
 //! # let (health, api) = (Health::builder().build()?, Router::new());
-//! // As a layer. Add it last: after every route, fallback, merge and other layer.
-//! let app: Router = api.clone().layer(HealthLayer::new(health.clone()));
-//!
-//! // As a router. Merge the app into it, not the other way round.
 //! let app: Router = healthz::axum::router(health).merge(api);
 //! # Ok::<(), healthz::ConfigError>(())
 //! ```

@@ -7,7 +7,8 @@ pub async fn serve(
     app: Router,
     endpoints: Endpoints,
 ) -> std::io::Result<()> {
-    // The outer router has no route, so every request passes through the layer.
+    // The outer router has no route, so every request passes through the layer. It is served here
+    // and not returned, since a fallback that was added to it would answer the probes.
     let app = Router::new().fallback_service(app).layer(HealthLayer::new(endpoints));
     axum::serve(listener, app).await
 }

@@ -1,10 +1,13 @@
+use std::time::Duration;
+
 use deadpool_postgres::{Client, Pool};
 use healthz::pool::Usage;
-use healthz::{Check, Failure, reason::classify};
-use tokio::task::JoinSet;
+use healthz::reason::{BUSY, classify};
+use healthz::{Check, Failure};
+use tokio::{task::JoinSet, time::timeout};
 use tokio_postgres::{Config, NoTls};
 
-/// `config` is the one that the pool was made with.
+/// `config` is the one that the pool was made with. With TLS, give its connector in place of `NoTls`.
 pub fn check(pool: Pool, config: Config) -> Check {
     Check::readiness("db", healthz::pool::ping(Database { pool, config }))
 }
@@ -36,7 +39,9 @@ impl healthz::pool::Pool for Database {
     async fn ping_outside(&self) -> Result<(), Failure> {
         let (client, connection) = self.config.connect(NoTls).await.map_err(classify)?;
         let _ends_with_the_run = JoinSet::from_iter([connection]);
-        client.batch_execute("SELECT 1").await.map_err(classify)
+        // A busy PgBouncer accepts the login, and keeps the query waiting.
+        let query = timeout(Duration::from_millis(250), client.batch_execute("SELECT 1"));
+        query.await.map_err(|_| Failure::new(BUSY))?.map_err(classify)
     }
 }
 

@@ -1,23 +1,29 @@
+use std::time::Duration;
+
 use diesel::connection::SimpleConnection;
 use diesel::r2d2::{ConnectionManager, Pool, PooledConnection};
 use diesel::{Connection, PgConnection};
 use healthz::pool::Usage;
-use healthz::{Check, DetachedThread, Failure, reason::classify};
+use healthz::reason::{BUSY, classify};
+use healthz::{Check, DetachedThread, Failure};
+use tokio::time::timeout;
 
 type Manager = ConnectionManager<PgConnection>;
 
 /// `url` is the one that the pool was made with.
 pub fn check(pool: Pool<Manager>, url: String) -> Check {
-    let (waits, pings) = (DetachedThread::new(), DetachedThread::new());
-    Check::readiness("db", healthz::pool::ping(Database { pool, url, waits, pings }))
+    let url = format!("{url}{}connect_timeout=2", if url.contains('?') { '&' } else { '?' });
+    let [waits, pings, logins] = [(); 3].map(|()| DetachedThread::new());
+    Check::readiness("db", healthz::pool::ping(Database { pool, url, waits, pings, logins }))
 }
 
 struct Database {
     pool: Pool<Manager>,
     url: String,
-    // Two threads, so that a wait for the pool does not hold up a ping.
+    // diesel blocks. With a thread for each step, one that hangs holds up no other.
     waits: DetachedThread,
     pings: DetachedThread,
+    logins: DetachedThread,
 }
 
 impl healthz::pool::Pool for Database {
@@ -40,7 +46,10 @@ impl healthz::pool::Pool for Database {
     async fn ping_outside(&self) -> Result<(), Failure> {
         let url = self.url.clone();
         let ping = move || select_one(&mut PgConnection::establish(&url).map_err(classify)?);
-        self.pings.run(ping).await
+        // diesel's login includes a query, which a busy PgBouncer keeps waiting. A call that outlasts
+        // `connect_timeout`, or still blocks its thread in the next run, is waiting for that query.
+        let outcome = timeout(Duration::from_millis(2500), self.logins.run(|| Ok(ping()))).await;
+        outcome.ok().and_then(Result::ok).unwrap_or(Err(Failure::new(BUSY)))
     }
 }
 

@@ -1,6 +1,8 @@
 use healthz::{Check, reason::classify};
 use redis::{RedisResult, aio::ConnectionManager};
 
+/// Give it a clone of the app's manager. One that has used up its retries keeps its last error, so
+/// make it with many.
 pub fn check(manager: ConnectionManager) -> Check {
     Check::readiness("redis", move || async move {
         match ping(manager.clone()).await {
@@ -12,5 +14,6 @@ pub fn check(manager: ConnectionManager) -> Check {
 }
 
 async fn ping(mut manager: ConnectionManager) -> RedisResult<()> {
-    redis::cmd("PING").query_async(&mut manager).await
+    // Unlike `PING`, a read is refused only when the app's reads are.
+    redis::cmd("TTL").arg("healthz:ping").query_async(&mut manager).await
 }

@@ -14,9 +14,9 @@ use std::path::{Path, PathBuf};
 use super::reason::{EXHAUSTED, LOW_MEMORY, NO_CGROUP, classify};
 use crate::{ConfigError, DetachedThread, Failure, Source, Unit, measure};
 
-/// A source that fails as `EXHAUSTED` once the working set has reached `percent` of the limit.
+/// A source that fails as `EXHAUSTED` once the memory in use has reached `percent` of the limit.
 ///
-/// The working set is usage less inactive file cache, as the kubelet counts it. The limits of parent
+/// File cache, active or not, is not counted, since the kernel frees it. The limits of parent
 /// cgroups count too, and the fullest decides. With no limit it passes. Where there are no cgroups
 /// it is degraded, as `NO_CGROUP`. It reports the values `used` and, with a limit, `limit` and
 /// `usage`.
@@ -24,9 +24,6 @@ use crate::{ConfigError, DetachedThread, Failure, Source, Unit, measure};
 /// A pass does not prove that the host has memory left, or that the process is not slowed down by
 /// `memory.high` or by swapping. A container cannot see the cgroups above its own. With v1 it still
 /// learns their limit, but not how much of it other containers use; with v2 it learns neither.
-///
-/// File cache that is in active use counts as used, although the kernel could free it. An app that
-/// keeps reading large files can so reach the limit without being in danger.
 pub fn usage_below(percent: u8) -> MemoryUsage {
     MemoryUsage { percent, warning_percent: percent, cgroup: None, thread: DetachedThread::new() }
 }
@@ -98,10 +95,10 @@ struct Usage {
     limit: Option<u64>,
 }
 
-/// The files of v2, then of v1: usage, limit, and the key in `memory.stat`.
+/// The files of v2, then of v1: usage, limit, and the prefix of the keys in `memory.stat`.
 const VERSIONS: [[&str; 3]; 2] = [
-    ["memory.current", "memory.max", "inactive_file"],
-    ["memory.usage_in_bytes", "memory.limit_in_bytes", "total_inactive_file"],
+    ["memory.current", "memory.max", ""],
+    ["memory.usage_in_bytes", "memory.limit_in_bytes", "total_"],
 ];
 /// For no limit, v1 gives a number near `i64::MAX` that depends on the size of a page.
 const UNLIMITED: u64 = 1 << 62;
@@ -152,7 +149,7 @@ fn own_cgroups() -> Vec<PathBuf> {
         .collect()
 }
 
-fn read(directory: &Path, [usage, limit, inactive]: &[&str; 3]) -> io::Result<Usage> {
+fn read(directory: &Path, [usage, limit, prefix]: &[&str; 3]) -> io::Result<Usage> {
     let number = |file: &str| match fs::read_to_string(directory.join(file))?.trim() {
         "max" => Ok(UNLIMITED),
         text => text
@@ -165,8 +162,10 @@ fn read(directory: &Path, [usage, limit, inactive]: &[&str; 3]) -> io::Result<Us
     };
     // With v1, this is the tightest limit of all the parents, even of those out of sight.
     let limit = number(limit)?.min(stat("hierarchical_memory_limit").unwrap_or(UNLIMITED));
+    // Unlike `file`, these two leave out tmpfs and shared memory, which the kernel cannot free.
+    let cache = ["active_file", "inactive_file"].map(|key| stat(&format!("{prefix}{key}")));
     Ok(Usage {
-        used: number(usage)?.saturating_sub(stat(inactive).unwrap_or(0)),
+        used: cache.into_iter().flatten().fold(number(usage)?, u64::saturating_sub),
         limit: (limit < UNLIMITED).then_some(limit),
     })
 }

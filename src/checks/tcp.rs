@@ -29,9 +29,8 @@ use crate::{ConfigError, DetachedThread, Failure, Source};
 /// too, and so does a proxy or a sidecar with nothing behind it. Prefer a check that speaks the
 /// server's protocol.
 ///
-/// **Do not use it for MySQL or MariaDB.** They count each hang-up as a broken handshake, and after
-/// `max_connect_errors` of them in a row (100 by default) they ban the host, and so the app too.
-/// Other servers that ban or log such clients, such as sshd, are a bad fit for the same reason.
+/// Port 3306 is refused. MySQL and MariaDB count each hang-up as a broken handshake, and after 100 in
+/// a row they ban the host, and so the app too. They do so on any other port, and sshd can too.
 pub fn connect(address: impl ToString) -> impl Source + Clone {
     Connect { address: address.to_string(), resolver: DetachedThread::new() }
 }
@@ -58,6 +57,10 @@ impl Source for Connect {
 
     fn validate_source(&self) -> Result<(), ConfigError> {
         match self.address.rsplit_once(':') {
+            Some((_, "3306")) => Err(ConfigError::new(
+                "MySQL bans a host that keeps hanging up, so port 3306 needs a check that logs in, \
+                 such as `healthz::sqlx::ping`",
+            )),
             Some((host, port))
                 if !host.is_empty() && !host.contains('/') && port.parse::<u16>().is_ok() =>
             {

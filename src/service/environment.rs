@@ -1,6 +1,7 @@
 //! What the `HEALTHZ_*` variables say.
 
 use std::collections::BTreeMap;
+use std::error::Error;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 use std::{fmt, io, vec};
@@ -60,7 +61,7 @@ impl Environment {
     }
 
     pub(super) fn settings(&self) -> Result<Settings, ConfigError> {
-        parse(self.settings.clone()).map_err(ConfigError::new)
+        serde_json::from_value(self.settings.clone()).map_err(ConfigError::new)
     }
 
     /// For an error of `build`, which knows the check and the option, but not who set that.
@@ -72,11 +73,11 @@ impl Environment {
         ConfigError::new(format!("{error} (the environment sets {variables})"))
     }
 
-    fn set(&mut self, key: &str, value: &str) -> Result<(), String> {
+    fn set(&mut self, key: &str, value: &str) -> Result<(), Box<dyn Error>> {
         match key {
             "ADDR" => self.address = Some(Address(value.into())),
-            "DRAIN_DELAY" => self.times.drain_delay = duration(value)?,
-            "FINISH_LIMIT" => self.times.finish_limit = duration(value)?,
+            "DRAIN_DELAY" => self.times.drain_delay = Settings::parse_duration(value)?,
+            "FINISH_LIMIT" => self.times.finish_limit = Settings::parse_duration(value)?,
             "RUNTIME_LIMIT" => self.runtime_limit = limit_or_off(value)?,
             "STUCK_LIMIT" => self.stuck_limit = limit_or_off(value)?,
             "EXIT_UNLESS_LIVE" => self.exit_unless_live = limit_or_off(value)?,
@@ -87,7 +88,7 @@ impl Environment {
                 ref path @ ["CHECKS", _, _] => self.add_setting(key, path, value)?,
                 _ if is_service_link(key, value) => {}
                 _ if key.starts_with("CHECKS_") => {
-                    return Err(format!("the form is {PREFIX}CHECKS__NAME__OPTION"));
+                    return Err(format!("the form is {PREFIX}CHECKS__NAME__OPTION").into());
                 }
                 // It may be the app's own, or be meant for a later version.
                 _ => {
@@ -101,16 +102,12 @@ impl Environment {
         Ok(())
     }
 
-    fn add_setting(&mut self, key: &str, path: &[&str], value: &str) -> Result<(), String> {
-        let insert = |settings: &mut Value| {
-            let place = path.iter().fold(settings, |table, key| &mut table[key.to_lowercase()]);
-            *place = value.into();
-        };
-        // Parsed alone, so that an error is known to be this variable's.
-        let mut alone = Value::Null;
-        insert(&mut alone);
-        parse(alone)?;
-        insert(&mut self.settings);
+    fn add_setting(&mut self, key: &str, path: &[&str], value: &str) -> Result<(), Box<dyn Error>> {
+        let place =
+            path.iter().fold(&mut self.settings, |table, key| &mut table[key.to_lowercase()]);
+        *place = value.into();
+        // The earlier variables were good, so an error is this one's.
+        self.settings()?;
         self.setting_variables.push(format!("{PREFIX}{key}"));
         Ok(())
     }
@@ -160,29 +157,12 @@ fn is_service_link(key: &str, value: &str) -> bool {
     }
 }
 
-/// The error is the cause alone, without the key that the parser puts before it.
-fn parse(settings: Value) -> Result<Settings, String> {
-    serde_json::from_value(settings).map_err(|error| {
-        let message = error.to_string();
-        message.split_once("`: ").map_or(&*message, |(_, cause)| cause).to_owned()
-    })
-}
-
-fn duration(text: &str) -> Result<Duration, String> {
-    // `Settings` has the rules and the messages, but does not give its values back.
-    parse(json!({ "ttl": text }))?;
-    if text.eq_ignore_ascii_case("never") {
-        return Ok(Duration::MAX);
-    }
-    humantime::parse_duration(text).map_err(|error| error.to_string())
-}
-
-fn limit_or_off(text: &str) -> Result<Option<Duration>, String> {
+fn limit_or_off(text: &str) -> Result<Option<Duration>, Box<dyn Error>> {
     // YAML 1.1 reads a bare `off` as false.
     if ["off", "false", "never"].iter().any(|off| text.eq_ignore_ascii_case(off)) {
         return Ok(None);
     }
-    match duration(text)? {
+    match Settings::parse_duration(text)? {
         Duration::ZERO => Err("it must be greater than zero, or \"off\"".into()),
         limit => Ok(Some(limit)),
     }

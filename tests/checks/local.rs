@@ -25,6 +25,7 @@ async fn tcp_tells_an_open_port_from_a_closed_one_and_from_an_unknown_name() {
     for address in ["db", ":80", "db:http", "tcp://db:80"] {
         assert!(config_error(tcp::connect(address)).contains("`host:port`"));
     }
+    assert!(config_error(tcp::connect("db:3306")).contains("MySQL bans"));
 }
 
 #[tokio::test]
@@ -99,10 +100,18 @@ fn write(directory: &Path, files: [&str; 3], texts: [&str; 3]) {
 }
 
 #[tokio::test]
-async fn memory_is_the_working_set_against_the_tightest_limit() {
-    let v2 = (["memory.current", "memory.max", "memory.stat"], "max", "anon 7\ninactive_file 100");
+async fn memory_is_usage_less_all_file_cache_against_the_tightest_limit() {
+    let v2 = (
+        ["memory.current", "memory.max", "memory.stat"],
+        "max",
+        "file 500\ninactive_file 10\nactive_file 90",
+    );
     let v1_files = ["memory.usage_in_bytes", "memory.limit_in_bytes", "memory.stat"];
-    let v1 = (v1_files, "9223372036854771712", "inactive_file 1\ntotal_inactive_file 100");
+    let v1 = (
+        v1_files,
+        "9223372036854771712",
+        "active_file 1\ntotal_inactive_file 10\ntotal_active_file 90",
+    );
     for (files, unlimited, stat) in [v2, v1] {
         let pod = tempfile::tempdir().unwrap();
         let container = pod.path().join("container");

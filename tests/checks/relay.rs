@@ -23,6 +23,8 @@ pub(crate) struct State {
     pub(crate) login_takes: Duration,
     /// What each request waits for.
     pub(crate) latency: Duration,
+    /// A request that is replaced by another.
+    pub(crate) rewrite: Option<(&'static [u8], &'static [u8])>,
     pub(crate) accepted: usize,
     /// How many of the first connections lose all that their clients send.
     silenced: usize,
@@ -84,8 +86,10 @@ async fn forward(
         while let length @ 1.. = requests.read(&mut buffer).await? {
             let latency = state.lock().latency;
             sleep(latency).await;
+            let (request, rewrite) = (&buffer[..length], state.lock().rewrite);
+            let request = rewrite.filter(|(from, _)| *from == request).map_or(request, |it| it.1);
             if number > state.lock().silenced {
-                to_server.write_all(&buffer[..length]).await?;
+                to_server.write_all(request).await?;
             }
         }
         Ok(())

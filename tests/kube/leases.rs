@@ -113,7 +113,7 @@ async fn a_deleted_lease_comes_back_in_the_same_run() {
 async fn the_node_becomes_the_owner_once_it_can_be_read() {
     let mock = Mock::default();
     let source = renewal(&mock).owned_by_node("node-1");
-    assert_eq!(run(&mock, &source, &[]).await, "GET NODE POST: ");
+    assert_eq!(run(&mock, &source, &[SERVE, 403]).await, "GET NODE POST: ");
     mock.state().has_node = true;
     assert_eq!(run(&mock, &source, &[]).await, "NODE PUT: ");
     assert_eq!(run(&mock, &source, &[]).await, "PUT: ");
@@ -121,6 +121,14 @@ async fn the_node_becomes_the_owner_once_it_can_be_read() {
         mock.lease()["metadata"]["ownerReferences"],
         json!([{ "apiVersion": "v1", "kind": "Node", "name": "node-1", "uid": "u-1" }])
     );
+
+    // The Node is deleted, and its Lease with it.
+    mock.state().has_node = false;
+    mock.state().lease = None;
+    assert_eq!(run(&mock, &source, &[]).await, "PUT GET NODE GET NODE: NOT_FOUND");
+    assert_eq!(mock.state().lease, None);
+    mock.state().has_node = true;
+    assert_eq!(run(&mock, &source, &[]).await, "GET NODE POST: ");
 }
 
 #[tokio::test(start_paused = true)]

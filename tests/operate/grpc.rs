@@ -101,6 +101,23 @@ async fn watch_sends_each_change_knows_late_checks_and_does_not_hold_up_shutdown
 }
 
 #[tokio::test(start_paused = true)]
+async fn maintenance_stops_checks_and_groups_from_serving_until_it_ends() {
+    let health = health([Check::readiness("db", Fake::default()).group("stores")]);
+    let mut client = HealthClient::new(healthz::grpc::service(health.clone()));
+    for name in ["db", "stores", ""] {
+        let mut stream = client.watch(service(name)).await.unwrap().into_inner();
+        for (is_on, expected) in [(false, Serving), (true, NotServing), (false, Serving)] {
+            health.set_maintenance(is_on);
+            assert_eq!(next(&mut stream).await, Some(expected), "{name}");
+            assert_eq!(client.check(service(name)).await.unwrap().into_inner().status(), expected);
+            let live = client.check(service("liveness")).await.unwrap().into_inner();
+            assert_eq!(live.status(), Serving);
+            assert_eq!(client.check(service("nope")).await.unwrap_err().code(), Code::NotFound);
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn checks_and_groups_stop_serving_in_a_drain_but_liveness_does_not() {
     let health = health([Check::readiness("db", Fake::default()).group("stores")]);
     let mut client = HealthClient::new(healthz::grpc::service(health.clone()));

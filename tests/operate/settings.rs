@@ -47,7 +47,7 @@ async fn assert_applied(config: Config) {
     let logged = log::take();
     let ignored: Vec<_> = logged.lines().filter(|line| line.contains("setting ignored")).collect();
     assert!(
-        matches!(ignored[..], [line] if line.ends_with("check=mq/jobs key=mq_jobs")),
+        matches!(ignored[..], [line] if line.ends_with("check=mq/jobs key=mq/jobs")),
         "{logged}"
     );
 
@@ -55,7 +55,7 @@ async fn assert_applied(config: Config) {
     let status = |name| report.check(name).unwrap().status();
     assert_eq!(
         ["NOSPACE", "replica-lag", "db", "mq/jobs"].map(status),
-        [Status::Degraded, Status::Passing, Status::Degraded, Status::Failing]
+        [Status::Degraded, Status::Passing, Status::Degraded, Status::Degraded]
     );
     assert_eq!(replica.runs(), 0);
 }

@@ -23,7 +23,7 @@ async fn a_bad_value_is_an_error_that_names_its_variable() {
         ("HEALTHZ_EXIT_UNLESS_LIVE", "true", "expected a duration"),
         ("HEALTHZ_DEADLINE", "0s", "greater than zero"),
         ("HEALTHZ_TTL", "1 5s", "expected a duration"),
-        ("HEALTHZ_FAILURE_TTL", "-1s", "expected a duration"),
+        ("HEALTHZ_FAILURE_TTL", "-1s", "is negative"),
         ("HEALTHZ_TIMEOUT", "2", "no unit"),
         ("HEALTHZ_ALLOW_UNKNOWN_CHECKS", "yes", "true or false"),
         ("HEALTHZ_CHECKS__WORK__OPTIONL", "true", "unknown key"),

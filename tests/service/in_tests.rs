@@ -23,14 +23,23 @@ fn service() -> Service {
 async fn stop(service: &Service) -> (String, u64) {
     let start = Instant::now();
     service.stop();
-    let result = service.run(async { io::Result::Ok(service.drained().await) }).await;
+    let result = service
+        .run(async {
+            service.drained().await;
+            io::Result::Ok(())
+        })
+        .await;
     (result.err().map(|error| error.to_string()).unwrap_or_default(), start.elapsed().as_secs())
 }
 
 fn spawn_job(service: &Service, limit: u64, takes: u64) {
     let work = service.work().clone();
     let task = async move {
-        work.run("mail", secs(limit), async { io::Result::Ok(sleep(secs(takes)).await) }).await?;
+        work.run("mail", secs(limit), async {
+            sleep(secs(takes)).await;
+            io::Result::Ok(())
+        })
+        .await?;
         Ok(())
     };
     service.spawn("mailer", task).unwrap();
@@ -66,7 +75,12 @@ async fn a_job_that_the_last_work_queues_is_waited_for() {
     let consumer = async move {
         queued.recv().await;
         sleep(ms(50)).await;
-        Ok(second.run("mail", secs(60), async { io::Result::Ok(sleep(secs(3)).await) }).await?)
+        Ok(second
+            .run("mail", secs(60), async {
+                sleep(secs(3)).await;
+                io::Result::Ok(())
+            })
+            .await?)
     };
     service.spawn("mailer", consumer).unwrap();
     tokio::spawn(async move {
@@ -114,14 +128,20 @@ async fn it_serves_any_listener_and_leaves_nothing_behind() {
             (traces().await, tempfile::tempdir().unwrap(), Arc::new(()));
 
         let (service, path, clone) = (service(), directory.path().join("socket"), held.clone());
-        service.spawn("idle", async move { Ok(drop((pending::<()>().await, clone))) }).unwrap();
+        service
+            .spawn("idle", async move {
+                let _held = clone;
+                pending().await
+            })
+            .unwrap();
         let app = axum::Router::new().fallback(async |_: ConnectInfo<unix::SocketAddr>| "hello");
         let client = async {
             let (mut stream, mut reply) = (UnixStream::connect(&path).await?, String::new());
             stream.write_all(b"GET / HTTP/1.0\r\n\r\n").await?;
             stream.read_to_string(&mut reply).await?;
             assert!(reply.ends_with("hello"), "{reply}");
-            Ok(service.stop())
+            service.stop();
+            Ok(())
         };
         tokio::try_join!(service.serve_axum(UnixListener::bind(&path).unwrap(), app), client)
             .unwrap();
@@ -129,7 +149,12 @@ async fn it_serves_any_listener_and_leaves_nothing_behind() {
 
         let unstopped = self::service();
         let clone = held.clone();
-        unstopped.spawn("idle", async move { Ok(drop((pending::<()>().await, clone))) }).unwrap();
+        unstopped
+            .spawn("idle", async move {
+                let _held = clone;
+                pending().await
+            })
+            .unwrap();
         drop(unstopped);
         eventually(before, traces).await;
         assert_eq!(Arc::strong_count(&held), 1);

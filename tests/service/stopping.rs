@@ -92,8 +92,13 @@ async fn main_with_a_job(job_takes: std::time::Duration) {
     let (work, draining) = (service.work().clone(), service.health().draining());
     let mailer = async move {
         draining.await;
-        work.run("mail", secs(60), async { io::Result::Ok(sleep(job_takes).await) }).await?;
-        Ok(println!("the job has ended"))
+        work.run("mail", secs(60), async {
+            sleep(job_takes).await;
+            io::Result::Ok(())
+        })
+        .await?;
+        println!("the job has ended");
+        Ok(())
     };
     service.spawn("mailer", mailer).unwrap();
     service.spawn("idle", pending()).unwrap();

@@ -80,8 +80,8 @@ impl Check {
     }
 
     /// A check that fails `/startupz`, `/readyz` and `/healthz` until start-up has finished. Once
-    /// it has passed it stays passed and never runs again. A warning counts as started too: the
-    /// check cannot fail after it, but runs until the warning is gone.
+    /// it has passed it stays passed and never runs again. A warning lets the probes pass, but
+    /// the check goes on running, and can fail again.
     pub fn startup(name: impl Into<String>, source: impl Source) -> Self {
         Self::new(name.into(), Class::Startup, source)
     }
@@ -111,7 +111,8 @@ impl Check {
         self
     }
 
-    /// The [`ttl`](Self::ttl) of a failure. By default they are the same.
+    /// The [`ttl`](Self::ttl) of a failure. By default they are the same, or this is
+    /// [`tolerate`](Self::tolerate) if that is shorter.
     pub fn failure_ttl(mut self, ttl: Duration) -> Self {
         self.options.failure_ttl = Some(ttl);
         self

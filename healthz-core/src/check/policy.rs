@@ -148,20 +148,19 @@ impl Policy {
             Lifetime { fresh: every.unwrap_or(ttl.min(usable)), usable }
         };
         let ttl = options.ttl.unwrap_or(DEFAULT_TTL);
+        let tolerate = options.tolerate.unwrap_or_default();
+        // A failure that is kept for longer than it is tolerated would count with no second run.
+        let failure_ttl = if tolerate.is_zero() { ttl } else { ttl.min(tolerate) };
         Ok(Self {
             class,
             has_runs,
             background: every.is_some(),
             pass: lifetime(ttl),
-            failure: lifetime(options.failure_ttl.unwrap_or(ttl)),
+            failure: lifetime(options.failure_ttl.unwrap_or(failure_ttl)),
             timeout: options.timeout.unwrap_or(DEFAULT_TIMEOUT),
             failure_threshold: options.failure_threshold.unwrap_or(1),
             success_threshold: options.success_threshold.unwrap_or(1),
-            tolerate: match class {
-                // Passing with a warning does not end its runs, but it cannot fail again.
-                Class::Startup => Duration::MAX,
-                _ => options.tolerate.unwrap_or(Duration::ZERO),
-            },
+            tolerate,
             restart_after,
         })
     }

@@ -101,8 +101,9 @@ impl Health {
     /// if there is none of that name. It never waits, and it starts a run if one is due.
     ///
     /// This is the status before [`tolerate`](Check::tolerate), [`optional`](Check::optional) and
-    /// [`excused_by`](Check::excused_by) soften it. Until its first run has ended a check is degraded,
-    /// and a pass that is old only because nobody asked still stands, so neither turns a request away.
+    /// [`excused_by`](Check::excused_by) soften it. Only recent evidence turns a request away. A check
+    /// is degraded until its first run has ended, and so is a failure whose next run has been due for
+    /// longer than the timeout. A pass that is old only because nobody asked still stands.
     ///
     /// ```
     /// use healthz_core::{Alarm, Check, Health, Status};

@@ -21,7 +21,7 @@ impl State {
             changes_at: self.outcome_changes_at(policy, now),
             due_at: self.due_at(policy, now),
             underway: self.underway(policy),
-            unsoftened: self.unsoftened_status(),
+            unsoftened: self.unsoftened_status(policy, now),
             is_lenient: self.fails_at(policy, now, now).0 > now || policy.failure_threshold > 1,
             ..Verdict::PASSING
         };
@@ -93,7 +93,7 @@ impl State {
                 self.last_run().is_some_and(|run| run.took() >= policy.pass.usable);
             verdict.basis = Basis::Lapsed { ends_at, outlasts_results };
             verdict.may_change_at(ends_at, now);
-        } else {
+        } else if !self.is_outage_old_news(policy, now) {
             verdict.unsoftened = Status::Failing;
         }
         // Only a tolerance needs to be spared the time in which nobody asked.
@@ -178,8 +178,19 @@ impl State {
         }
     }
 
-    fn unsoftened_status(&self) -> Status {
+    /// Whether nobody has asked for a new run of a failed check for longer than a run can take. The
+    /// outage may then have ended long ago, so `peek` turns no request away for it.
+    fn is_outage_old_news(&self, policy: &Policy, now: Moment) -> bool {
+        let Some(run) = self.last_run() else { return false };
+        let due_at = run.ended + self.lifetime(policy).fresh;
+        let asked_at = self.phase.run_started().unwrap_or(now);
+        let is_late = asked_at > due_at + policy.timeout.min(STALE_MARGIN);
+        self.outage.is_some() && !policy.background && is_late
+    }
+
+    fn unsoftened_status(&self, policy: &Policy, now: Moment) -> Status {
         match (&self.outage, &self.last) {
+            (Some(_), _) if self.is_outage_old_news(policy, now) => Status::Degraded,
             (Some(_), _) => Status::Failing,
             (None, Err(_)) => Status::Degraded,
             (None, Ok(())) => Status::Passing,

@@ -212,18 +212,6 @@ async fn a_startup_check_that_has_passed_never_runs_again() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_startup_check_that_has_warned_cannot_fail_again() {
-    let cache = Dependency::up();
-    cache.fail_with(Failure::warning("COLD"));
-    let health = health([Check::startup("cache", cache.clone()).ttl(ms(0))]);
-    assert_probe!(health, Startup, Degraded, "cache: COLD");
-    cache.fail();
-    assert_probe!(health, Startup, Degraded, "cache: DOWN");
-    cache.pass();
-    assert_probe!(health, Startup, Passing, "");
-}
-
-#[tokio::test(start_paused = true)]
 async fn checks_can_be_added_and_removed_while_a_probe_waits() {
     let hung = Dependency::slow(NEVER);
     let health = health([hung.db().group("stores")]);

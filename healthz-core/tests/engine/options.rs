@@ -191,3 +191,37 @@ async fn restart_after_counts_from_the_end_of_the_tolerance() {
     health.report(Ready).await;
     assert_probe!(health, Live, Failing, "db: DOWN");
 }
+
+#[tokio::test(start_paused = true)]
+async fn only_a_pass_ends_the_runs_of_a_startup_check() {
+    let cache = Dependency::up();
+    let health = health([Check::startup("cache", cache.clone())]);
+    cache.fail_with(Failure::warning("COLD"));
+    assert_probe!(health, Startup, Degraded, "cache: COLD");
+    cache.fail();
+    sleep(secs(1)).await;
+    assert_probe!(health, Startup, Failing, "cache: DOWN");
+    cache.pass();
+    sleep(secs(1)).await;
+    assert_probe!(health, Startup, Passing, "");
+    cache.fail();
+    sleep(secs(300)).await;
+    assert_probe!(health, Startup, Passing, "");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failure_is_run_again_before_its_tolerance_ends_however_long_the_ttl() {
+    for (is_back, expected) in [(true, Passing), (false, Failing)] {
+        let db = Dependency::up();
+        let health = health([db.db().ttl(secs(60)).tolerate(secs(10))]);
+        health.report(Ready).await;
+        db.fail();
+        sleep(secs(60)).await;
+        assert_probe!(health, Ready, Degraded, "db: DOWN");
+        if is_back {
+            db.pass();
+        }
+        sleep(secs(10)).await;
+        assert_eq!(health.report(Ready).await.status(), expected);
+    }
+}

@@ -43,3 +43,33 @@ async fn a_group_is_as_bad_as_its_worst_and_time_alone_counts() {
     sleep(secs(1)).await;
     assert_eq!((health.peek("loops"), health.peek("slow")), (Some(Failing), Some(Passing)));
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_old_failure_turns_no_request_away_until_a_new_run_confirms_it() {
+    for (quiet, is_back) in [(10, true), (70, true), (86_400, true), (10, false), (70, false)] {
+        let db = Dependency::down();
+        let health = health([db.db()]);
+        health.report(Ready).await;
+        assert_eq!(health.peek("db"), Some(Failing));
+        db.take(ms(100));
+        if is_back {
+            db.pass();
+        }
+        sleep(secs(quiet)).await;
+        assert_eq!([health.peek("db"), health.peek("db")], [Some(Degraded); 2]);
+        sleep(ms(101)).await;
+        assert_eq!(health.peek("db"), Some(if is_back { Passing } else { Failing }));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn under_steady_traffic_an_outage_turns_every_request_away() {
+    let db = Dependency::slow(NEVER);
+    let health = health([db.db()]);
+    health.peek("db");
+    sleep(secs(5)).await;
+    for _ in 0..100 {
+        assert_eq!(health.peek("db"), Some(Failing));
+        sleep(ms(1700)).await;
+    }
+}

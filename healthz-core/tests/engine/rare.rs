@@ -86,17 +86,6 @@ async fn no_probe_outlasts_the_deadline_for_a_run_that_cannot_change_its_answer(
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_startup_check_that_was_let_in_with_a_warning_does_not_hold_a_rare_probe() {
-    let cache = Dependency::slow(ms(10));
-    cache.fail_with(healthz_core::Failure::warning("COLD"));
-    let health = health([Check::startup("cache", cache.clone())]);
-    health.report(Startup).await;
-    cache.take(secs(3));
-    sleep(secs(300)).await;
-    assert_eq!(timed(&health, Startup).await, (Degraded, ms(800)));
-}
-
-#[tokio::test(start_paused = true)]
 async fn the_default_max_age_allows_for_a_long_timeout() {
     let db = Dependency::slow(secs(100));
     let health = health([db.db().every(secs(300)).timeout(secs(120))]);

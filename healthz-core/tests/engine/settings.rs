@@ -139,7 +139,7 @@ fn a_mistake_is_an_error_that_names_its_key() {
             "expected a duration",
         ),
         ("ttl = '1,5s'", r#"{"ttl":"1,5s"}"#, r#"found "1,5s""#),
-        ("ttl = '-1s'", r#"{"ttl":"-1s"}"#, r#"found "-1s""#),
+        ("ttl = '-1s'", r#"{"ttl":"-1s"}"#, "is negative"),
         ("ttl = 'off'", r#"{"ttl":"off"}"#, r#"found "off""#),
         ("ttl = ['1s']", r#"{"ttl":["1s"]}"#, "found a list"),
         ("ttl.secs = 1", r#"{"ttl":{"secs":1}}"#, "found a table"),
@@ -219,21 +219,22 @@ async fn an_exact_name_wins_and_an_ambiguous_key_names_every_check_that_it_could
 }
 
 #[tokio::test(start_paused = true)]
-async fn two_keys_for_one_check_add_up_and_only_the_exact_one_settles_a_conflict() {
+async fn two_keys_for_one_check_add_up_and_a_variable_s_spelling_or_else_the_exact_one_wins() {
     let optional = async |settings| made_optional(settings, &["Db"]).await.map(|names| names.len());
     for (settings, expected) in [
         ("checks.Db.ttl = '1s'\nchecks.db.optional = true", 1),
         ("checks.Db.optional = true\nchecks.db.ttl = '1s'", 1),
         ("checks.DB.optional = true\nchecks.db.optional = true", 1),
-        ("checks.Db.optional = true\nchecks.db.optional = false", 1),
+        ("checks.Db.optional = true\nchecks.db.optional = false", 0),
+        ("checks.DB.optional = false\nchecks.db.optional = true", 1),
         ("checks.Db.optional = false\nchecks.DB.optional = true", 0),
         ("checks.DB.optional = false\nchecks.Db.optional = true\nchecks.db.optional = true", 1),
     ] {
         assert_eq!(optional(settings).await, Ok(expected), "{settings}");
     }
     assert_eq!(
-        optional("checks.DB.optional = true\nchecks.db.optional = false").await.unwrap_err(),
-        r#"check "Db": the settings for "DB" and "db" both mean it, and give one option two values"#
+        optional("checks.DB.optional = true\nchecks.dB.optional = false").await.unwrap_err(),
+        r#"check "Db": the settings for "DB" and "dB" both mean it, and give one option two values"#
     );
 }
 
@@ -280,4 +281,28 @@ async fn on_request_a_check_that_the_service_lacks_is_left_out_and_other_errors_
     }
     assert!(toml(&fleet("'warn'")).unwrap_err().contains("expected true or false"));
     assert!(toml(&(fleet("true") + "\nchecks.mq.tll = '1s'")).unwrap_err().contains("unknown key"));
+}
+
+#[test]
+fn a_message_is_short_and_right_whatever_was_typed() {
+    let error = |text: String| {
+        let json = serde_json::from_str::<Settings>(&text).map_err(|error| error.to_string());
+        let built =
+            json.and_then(|it| Health::builder().settings(it).build().map_err(|e| e.to_string()));
+        built.unwrap_err()
+    };
+    for huge in ["9", "M", "x", "-", "1 "].map(|part| part.repeat(100_000)) {
+        for text in [
+            format!(r#"{{"ttl": "{huge}"}}"#),
+            format!(r#"{{"{huge}": "1s"}}"#),
+            format!(r#"{{"checks": {{"{huge}": {{"optional": "{huge}"}}}}}}"#),
+            format!(r#"{{"checks": {{"{huge}": {{}}}}}}"#),
+        ] {
+            assert!(error(text).len() < 400);
+        }
+    }
+    for negative in ["-5", r#""-5s""#] {
+        assert!(error(format!(r#"{{"ttl": {negative}}}"#)).contains("is negative"));
+    }
+    assert!(!error(r#"{"ttl": "1e3"}"#.into()).contains("1e3s"));
 }

@@ -83,6 +83,42 @@ async fn diesel_tells_busy_from_dead() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL and PgBouncer"]
+async fn behind_a_busy_pgbouncer_a_full_pool_is_busy_and_behind_a_dead_one_it_fails() {
+    let server = Server::postgres();
+    let mut bouncer = Server::pgbouncer(&server);
+    let config: Config = bouncer.url.parse().unwrap();
+    let manager = deadpool_postgres::Manager::new(config.clone(), NoTls);
+    let deadpool = deadpool_postgres::Pool::builder(manager).max_size(1).build().unwrap();
+    let manager = diesel::r2d2::ConnectionManager::new(&bouncer.url);
+    let r2d2 = diesel::r2d2::Pool::builder().max_size(1).build_unchecked(manager);
+    let checks = [
+        health(recipes::deadpool::check(deadpool.clone(), config)),
+        health(recipes::diesel::check(r2d2.clone(), bouncer.url.clone())),
+    ];
+    for health in &checks {
+        becomes(health, true, "").await;
+    }
+
+    let held = (r2d2.get().unwrap(), deadpool.get().await.unwrap());
+    held.1.batch_execute("BEGIN").await.unwrap();
+    for health in &checks {
+        becomes(health, true, "db: BUSY").await;
+    }
+    // Longer than the timeout of a run.
+    for _ in 0..12 {
+        tokio::time::sleep(Duration::from_millis(500)).await;
+        for health in &checks {
+            assert_eq!(health.report(Probe::Ready).await.reason(), "db: BUSY");
+        }
+    }
+    bouncer.stop();
+    for health in &checks {
+        becomes(health, false, "db: REFUSED").await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs PostgreSQL"]
 async fn sea_orm_tells_busy_from_dead() {
     use sea_orm::TransactionTrait;

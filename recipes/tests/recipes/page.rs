@@ -1,25 +1,11 @@
-//! The page shows or links to the code that these tests run.
-
-use std::collections::BTreeSet;
-use std::fs;
+//! The page links to the code that these tests run.
 
 #[test]
-fn the_blocks_of_the_page_are_the_files_of_this_crate() {
+fn the_page_links_to_each_recipe() {
     let page = include_str!("../../../docs/recipes.md");
-    let blocks = page.split("```rust\n").skip(1).map(|rest| rest.split_once("```").unwrap().0);
-    let mut blocks: BTreeSet<&str> = blocks.collect();
-
-    for file in fs::read_dir("src").unwrap() {
+    for file in std::fs::read_dir("src").unwrap() {
         let path = file.unwrap().path();
-        if !path.ends_with("lib.rs") {
-            let code = fs::read_to_string(&path).unwrap();
-            let is_linked = page.contains(&format!("(../recipes/{})", path.display()));
-            assert!(
-                blocks.remove(&*code) || is_linked,
-                "copy {} into docs/recipes.md",
-                path.display()
-            );
-        }
+        let is_linked = page.contains(&format!("(../recipes/{})", path.display()));
+        assert!(is_linked || path.ends_with("lib.rs"), "{}", path.display());
     }
-    assert!(blocks.is_empty(), "no file has these blocks: {blocks:#?}");
 }

@@ -1,4 +1,4 @@
-//! Real PostgreSQL and Redis servers on loopback, for one test.
+//! Real servers on loopback, for one test.
 
 use std::net::{SocketAddr, TcpStream};
 use std::os::unix::fs::{MetadataExt, chown};
@@ -18,6 +18,8 @@ pub struct Server {
     address: SocketAddr,
     command: Command,
     process: Option<Child>,
+    /// On this one, it does not wait for its clients.
+    stop_signal: &'static str,
     /// Bound but not listening: it keeps the port while the server is down, and refuses clients.
     _reservation: TcpSocket,
     directory: TempDir,
@@ -31,6 +33,24 @@ impl Server {
         assert!(initdb.args(["-D", "data", "-U", "postgres", "-N"]).status().unwrap().success());
         server.command.args(["-D", "data", "-F", "-k", "", "-h", "127.0.0.1", "-p"]);
         server.started()
+    }
+
+    /// It has one connection to `behind`, which each transaction holds.
+    pub fn pgbouncer(behind: &Self) -> Self {
+        let mut server = Self::new("/usr/sbin/pgbouncer");
+        server.url = format!("postgres://postgres@{}/postgres", server.address);
+        let config = format!(
+            "[databases]\npostgres = host=127.0.0.1 port={} user=postgres\n\
+             [pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {}\nunix_socket_dir =\n\
+             auth_type = any\npool_mode = transaction\ndefault_pool_size = 1\n",
+            behind.address.port(),
+            server.address.port()
+        );
+        std::fs::write(server.directory.path().join("config"), config).unwrap();
+        server.command.arg("config");
+        server.stop_signal = "QUIT";
+        server.start();
+        server
     }
 
     pub fn redis() -> Self {
@@ -50,6 +70,7 @@ impl Server {
             address: socket.local_addr().unwrap(),
             command: unprivileged(program, &directory),
             process: None,
+            stop_signal: "INT",
             _reservation: socket,
             directory,
         }
@@ -71,10 +92,9 @@ impl Server {
         }
     }
 
-    /// On SIGINT, neither server waits for its clients.
     pub fn stop(&mut self) {
         if let Some(mut process) = self.process.take() {
-            let signal = format!("kill -s INT {}", process.id());
+            let signal = format!("kill -s {} {}", self.stop_signal, process.id());
             Command::new("sh").args(["-c", &signal]).status().unwrap();
             process.wait().unwrap();
         }

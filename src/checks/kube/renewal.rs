@@ -84,8 +84,9 @@ impl LeaseRenewal {
         self
     }
 
-    /// Makes this Node the owner of a Lease that has none, as the kubelet does. If the Node cannot
-    /// be read, the Lease is renewed all the same, and the next write tries again.
+    /// Makes this Node the owner of a Lease that has none, as the kubelet does. Once the Node is
+    /// deleted, it makes no new Lease, and fails as `NOT_FOUND`. If the Node cannot be read for another
+    /// reason, the Lease is written all the same, and the next write tries again.
     pub fn owned_by_node(mut self, node: impl Into<String>) -> Self {
         self.owner = Some(Owner::Node(node.into()));
         self
@@ -111,14 +112,14 @@ impl LeaseRenewal {
         };
         let params = PostParams::default();
         match existing {
-            Some(lease) => leases.replace(&self.name, &params, &self.renewed(lease).await).await,
-            None => leases.create(&params, &self.renewed(Lease::default()).await).await,
+            Some(lease) => leases.replace(&self.name, &params, &self.renewed(lease).await?).await,
+            None => leases.create(&params, &self.renewed(Lease::default()).await?).await,
         }
     }
 
-    async fn renewed(&self, mut lease: Lease) -> Lease {
+    async fn renewed(&self, mut lease: Lease) -> kube::Result<Lease> {
         lease.metadata.name = Some(self.name.clone());
-        if let Some(owner) = self.missing_owner(lease.owner_references()).await {
+        if let Some(owner) = self.missing_owner(&lease).await? {
             let owners = lease.owner_references_mut();
             owners.retain(|old| (&old.kind, &old.name) != (&owner.kind, &owner.name));
             owners.push(owner);
@@ -135,18 +136,24 @@ impl LeaseRenewal {
             seconds.or(spec.lease_duration_seconds).or(Some(DEFAULT_DURATION_SECONDS));
         spec.holder_identity = Some(self.holder.clone());
         spec.renew_time = Some(MicroTime(Timestamp::now()));
-        lease
+        Ok(lease)
     }
 
-    async fn missing_owner(&self, owners: &[OwnerReference]) -> Option<OwnerReference> {
-        match self.owner.as_ref()? {
-            Owner::Given(owner) => (!owners.contains(owner)).then(|| owner.clone()),
-            Owner::Node(_) if !owners.is_empty() => None,
-            Owner::Node(node) => {
+    async fn missing_owner(&self, lease: &Lease) -> kube::Result<Option<OwnerReference>> {
+        let owners = lease.owner_references();
+        Ok(match &self.owner {
+            Some(Owner::Given(owner)) if !owners.contains(owner) => Some(owner.clone()),
+            Some(Owner::Node(node)) if owners.is_empty() => {
                 let nodes = Api::<Node>::all(self.client.clone());
-                timeout(NODE_PATIENCE, nodes.get(node)).await.ok()?.ok()?.owner_ref(&())
+                match timeout(NODE_PATIENCE, nodes.get(node)).await {
+                    Ok(Ok(node)) => node.owner_ref(&()),
+                    // Nothing would ever delete the Lease of a Node that is gone.
+                    Ok(Err(error)) if status_of(&error) == Some(404) => return Err(error),
+                    _ => None,
+                }
             }
-        }
+            _ => None,
+        })
     }
 }
 

@@ -33,7 +33,7 @@ impl Dialect {
         }
     }
 
-    /// A query that gives a row, or the error for a write, if the session cannot write.
+    /// A query that gives a row if the session is set to read-only.
     pub(super) fn read_only_query(self) -> Option<&'static str> {
         Some(match self {
             // The comment makes Pgpool-II ask the primary, as it would for a write.
@@ -45,9 +45,7 @@ impl Dialect {
                 "SHOW VARIABLES WHERE Value NOT IN ('OFF', '0') AND Variable_name IN \
                  ('read_only', 'innodb_read_only', 'transaction_read_only', 'tx_read_only')"
             }
-            // The only write that needs no table and changes no data. `BEGIN IMMEDIATE` succeeds on
-            // a read-only file.
-            Self::Sqlite => "PRAGMA shrink_memory; PRAGMA incremental_vacuum(1)",
+            Self::Sqlite => "SELECT 1 FROM pragma_query_only WHERE query_only",
             Self::Unknown => return None,
         })
     }

@@ -11,7 +11,9 @@ use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
 use super::driver::pool::PoolConnection;
-use super::driver::{ConnectOptions, Connection, Database, Error, Executor, Pool};
+use super::driver::{
+    ColumnIndex, ConnectOptions, Connection, Database, Decode, Error, Executor, Pool, Row,
+};
 use super::dynamic_sql;
 use crate::Failure;
 use crate::checks::pool::{self, MOST_PLACES, PATIENCE, PROXY_LIMIT, Ping, STEP_LIMIT, Usage};
@@ -55,15 +57,8 @@ where
 /// It asks the server for its settings, and writes nothing. It closes a read-only connection, so
 /// that the pool's next one can reach a new primary.
 ///
-/// Behind Pgpool-II it asks the primary. Other proxies that send reads to a replica may send its
-/// query there too, and then it fails while writes work. That goes for PgCat with its query parser,
-/// and for MaxScale and ProxySQL when they split reads from writes. Use [`ping`] with those, or
-/// give the proxy a rule for this query.
-///
-/// SQLite has no such setting, so there it takes the write lock for an instant. As with any other
-/// writer, a transaction of the app that reads first and writes in that instant fails with
-/// "database is locked". Begin such transactions with `BEGIN IMMEDIATE`, which waits for the lock,
-/// or use [`ping`].
+/// If the answer is "read-only", it asks again in a transaction. So it speaks for the primary behind
+/// a proxy that sends reads to a replica. With SQLite it takes no write lock.
 ///
 /// A pass does not prove that the user may write to a table, that the disk has room, or that a
 /// synchronous standby would confirm a commit. A MySQL server with `read_only` fails the check even
@@ -71,18 +66,24 @@ where
 pub fn writable<DB: Database>(pool: Pool<DB>) -> Ping<impl pool::Pool>
 where
     for<'c> &'c mut DB::Connection: Executor<'c, Database = DB>,
+    for<'r> i64: Decode<'r, DB>,
+    usize: ColumnIndex<DB::Row>,
 {
-    pool::ping(Sql::new(pool, Need::Write))
+    let number_in: NumberIn<DB> = |row, column| row.try_get_unchecked(column).ok();
+    pool::ping(Sql::new(pool, Need::Write(number_in)))
 }
 
-enum Need {
+/// Reads a column. As a value, it spares `ping` the trait bounds that this takes.
+type NumberIn<DB> = fn(&<DB as Database>::Row, usize) -> Option<i64>;
+
+enum Need<DB: Database> {
     Read,
-    Write,
+    Write(NumberIn<DB>),
 }
 
 struct Sql<DB: Database> {
     pool: Pool<DB>,
-    need: Need,
+    need: Need<DB>,
     dialect: Dialect,
     /// Bounds the tasks of `acquire_to_the_end`, with room for those whose places were given up.
     tasks: Arc<Semaphore>,
@@ -95,7 +96,7 @@ impl<DB: Database> Sql<DB>
 where
     for<'c> &'c mut DB::Connection: Executor<'c, Database = DB>,
 {
-    fn new(pool: Pool<DB>, need: Need) -> Self {
+    fn new(pool: Pool<DB>, need: Need<DB>) -> Self {
         let dialect = match DB::NAME {
             "Any" => Dialect::named(pool.connect_options().to_url_lossy().scheme()),
             name => Dialect::named(name),
@@ -111,18 +112,29 @@ where
     }
 
     async fn query(&self, connection: &mut DB::Connection) -> Result<(), Failure> {
-        let Need::Write = self.need else {
+        let Need::Write(number_in) = self.need else {
             let result = connection.execute(self.dialect.ping_query()).await;
             return result.map(drop).map_err(|error| self.failure(error));
         };
         let query = self.dialect.read_only_query();
         let query = query.ok_or("`writable` knows only PostgreSQL, MySQL and SQLite")?;
-        let rows = connection.fetch_all(query).await.map_err(|error| self.failure(error))?;
-        // SQLite says it with an error, and gives a row for a page that it has freed.
-        if rows.is_empty() || self.dialect == Dialect::Sqlite {
-            return Ok(());
+        let is_read_only = async {
+            let says_so = !connection.fetch_all(query).await?.is_empty();
+            if self.dialect != Dialect::Sqlite {
+                // A pooler that allows no transaction does not split reads from writes either.
+                let on_primary = has_rows_on_primary::<DB>(connection, query.into());
+                return Ok(says_so && on_primary.await.unwrap_or(true));
+            }
+            connection.execute(self.dialect.ping_query()).await?;
+            // This only compiles the statement. Its second step opens the main file, with a `p2` of 0
+            // if that is read-only.
+            let steps = connection.fetch_all("EXPLAIN BEGIN IMMEDIATE").await?;
+            Ok(says_so || steps.get(1).and_then(|step| number_in(step, 3)) == Some(0))
+        };
+        if is_read_only.await.map_err(|error| self.failure(error))? {
+            return Err(Failure::new(READ_ONLY).detail("it is a standby, or is set to read-only"));
         }
-        Err(Failure::new(READ_ONLY).detail("the server is a standby, or is set to read-only"))
+        Ok(())
     }
 
     /// sqlx closes the connection that it was testing if `acquire` is dropped. A SQLite database in

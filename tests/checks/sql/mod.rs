@@ -27,6 +27,8 @@ async fn assert_reasons<DB: Database>(
     setup: &[&'static str],
 ) where
     for<'c> &'c mut DB::Connection: Executor<'c, Database = DB>,
+    for<'r> i64: driver::Decode<'r, DB>,
+    usize: driver::ColumnIndex<DB::Row>,
 {
     let source = |user, database| ping(pool::<DB>(&url(user, database)));
     assert_eq!(reason(&source(admin, database)).await, "REFUSED");

@@ -107,6 +107,20 @@ async fn behind_pgpool_writable_speaks_for_the_primary() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
+async fn behind_a_proxy_that_sends_only_transactions_to_the_primary_writable_asks_there() {
+    let server = started().await;
+    let relay = Relay::to(server.address).await;
+    let read_only = "options=-c%20default_transaction_read_only%3Don";
+    let url = format!("postgres://postgres:hunter2@{}/postgres?{read_only}", relay.address);
+    let source = writable(pool::<Postgres>(&url));
+    eventually("READ_ONLY", async || reason(&source).await).await;
+    // A lone statement still finds a read-only session, and a transaction one that can write.
+    relay.state().rewrite = Some((b"Q\0\0\0\x0aBEGIN\0", b"Q\0\0\0\x15BEGIN READ WRITE\0"));
+    eventually("", async || reason(&source).await).await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
 async fn connections_that_come_back_together_stay_open() {
     let server = started().await;
     let relay = Relay::to(server.address).await;

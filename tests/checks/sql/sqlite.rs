@@ -119,17 +119,18 @@ async fn a_database_in_memory_survives_runs_that_are_dropped_at_any_point() {
 }
 
 #[tokio::test]
-async fn writable_fails_no_transaction_that_begins_as_the_manual_advises() {
+async fn writable_neither_takes_the_write_lock_nor_waits_for_it() {
     let directory = tempfile::tempdir().unwrap();
     let options = file(&directory).journal_mode(SqliteJournalMode::Wal).busy_timeout(ms(60_000));
     let options = options.pragma("synchronous", "OFF");
     let mut app = options.connect().await.unwrap();
     app.execute("CREATE TABLE t (n); INSERT INTO t VALUES (0)").await.unwrap();
     let source = writable(open(options).await);
-    let transaction = "BEGIN IMMEDIATE; SELECT n FROM t; UPDATE t SET n = n + 1; COMMIT";
+    let transaction = "BEGIN; SELECT n FROM t; UPDATE t SET n = n + 1; COMMIT";
     for _ in 0..200 {
         let (_, result) = tokio::join!(source.check(), app.execute(transaction));
         result.unwrap();
     }
+    app.execute("BEGIN IMMEDIATE").await.unwrap();
     eventually("", async || reason(&source).await).await;
 }

@@ -76,7 +76,12 @@ async fn jobs_succeed(service: &Service) {
     spawn_local(async move {
         loop {
             work.begin().succeed();
-            work.run("mail", LIMIT, async { Ok::<_, u8>(sleep(secs(1)).await) }).await.unwrap();
+            work.run("mail", LIMIT, async {
+                sleep(secs(1)).await;
+                Ok::<_, u8>(())
+            })
+            .await
+            .unwrap();
         }
     });
 }

@@ -9,6 +9,7 @@ use serde::de::{self, Deserialize, Deserializer};
 
 use self::value::{Invalid, Value};
 use super::{Options, Overrides};
+use crate::error::ConfigError;
 
 const DEFAULT_KEYS: &str = "deadline, ttl, failure_ttl, timeout, allow_unknown_checks and checks";
 const CHECK_KEYS: &str = "ttl, failure_ttl, timeout, every, max_age, failure_threshold, \
@@ -23,7 +24,7 @@ const CHECK_KEYS: &str = "ttl, failure_ttl, timeout, every, max_age, failure_thr
 /// `restart_after`. An unknown key, or a number without a unit, is an error that names it.
 ///
 /// So that an environment variable can name any check, `nospace` matches `NOSPACE`, and
-/// `replica_lag` matches `replica-lag`. An exact name wins; a key that fits two checks is an error.
+/// `replica_lag` matches `replica-lag`. A key that fits two checks, and is not the name of one, is an error.
 /// So is a key that fits no check, unless `allow_unknown_checks = true` makes that a warning.
 ///
 /// ```
@@ -46,6 +47,15 @@ const CHECK_KEYS: &str = "ttl, failure_ttl, timeout, every, max_age, failure_thr
 pub struct Settings(Overrides);
 
 impl Settings {
+    /// Reads a duration by the rules of the settings, for a key or a variable of your own.
+    ///
+    /// # Errors
+    ///
+    /// If `text` is neither `never` nor a duration with a unit. The message says what to write.
+    pub fn parse_duration(text: &str) -> Result<Duration, ConfigError> {
+        Value::Scalar(text.into()).duration().map_err(|invalid| ConfigError::new(invalid.cause))
+    }
+
     pub(crate) fn into_overrides(self) -> Overrides {
         self.0
     }

@@ -81,24 +81,25 @@ fn plain(name: &str) -> String {
 }
 
 /// Joins the entries that reach one check, such as a file's `NOSPACE` and the environment's
-/// `nospace`. Which of them came from where is not known here.
+/// `nospace`. Where each came from is not known here, so the spelling of a variable wins, and after
+/// it the exact name.
 fn merge(name: &str, entries: &[(&str, Options)]) -> Result<Options, ConfigError> {
     let disagree = |a: Options, b: Options| a.or(b) != b.or(a);
-    let exact = entries.iter().find(|(key, _)| *key == name);
-    let exact = exact.map_or_else(Options::default, |&(_, options)| options);
-    let mut merged = exact;
+    let spelt = |wanted: &str| entries.iter().find(|(key, _)| *key == wanted).map(|entry| entry.1);
+    let winners = spelt(&plain(name)).unwrap_or_default().or(spelt(name).unwrap_or_default());
+    let mut merged = winners;
     for (index, &(key, options)) in entries.iter().enumerate() {
-        let mut earlier = entries[..index].iter();
-        if let Some((rival, _)) = earlier.find(|(_, o)| disagree(exact.or(*o), exact.or(options))) {
+        let is_rival = |other: &&(_, Options)| disagree(winners.or(other.1), winners.or(options));
+        if let Some((rival, _)) = entries[..index].iter().find(is_rival) {
             let cause = format!(
                 "the settings for {rival:?} and {key:?} both mean it, and give one option two values"
             );
             return Err(ConfigError::about("check", name, cause));
         }
-        if disagree(exact, options) {
+        if disagree(winners, options) {
             let (check, key) = (name.to_owned(), key.to_owned());
             log(move || {
-                tracing::warn!(target: "healthz", %check, %key, "setting ignored: the same option is set under the check's exact name");
+                tracing::warn!(target: "healthz", %check, %key, "setting ignored: another key sets the same option");
             });
         }
         merged = merged.or(options);

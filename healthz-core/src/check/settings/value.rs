@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::de::{Deserialize, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
-use crate::text::{Joined, cut};
+use crate::text::{Joined, OneLine, cut};
 
 /// Scalars are kept as text, since that is all that environment variables can give.
 pub(super) enum Value {
@@ -21,7 +21,7 @@ pub(super) enum Value {
 pub(super) struct Invalid {
     /// Innermost first.
     keys: Vec<String>,
-    cause: String,
+    pub(super) cause: String,
 }
 
 impl From<String> for Invalid {
@@ -58,7 +58,7 @@ impl Value {
                 Err("given twice".to_owned().into())
             };
             result.map_err(|mut invalid: Invalid| {
-                invalid.keys.push(key.clone());
+                invalid.keys.push(cut(OneLine(key), 160));
                 invalid
             })?;
         }
@@ -75,7 +75,13 @@ impl Value {
         let text = self.text().ok_or_else(|| self.unexpected(EXPECTED))?;
         if text.eq_ignore_ascii_case("never") {
             Ok(Duration::MAX)
-        } else if text.parse::<f64>().is_ok_and(f64::is_finite) {
+        } else if is_absurd(text) || has_split_number(text) {
+            Err(self.unexpected(EXPECTED))
+        } else if text.starts_with('-') {
+            Err(format!("{text:?} is negative, and a duration cannot be").into())
+        } else if text.parse::<f64>().is_ok()
+            && text.chars().all(|c| c.is_ascii_digit() || c == '.')
+        {
             Err(format!("{text} has no unit; write \"{text}s\" or \"{text}ms\"").into())
         } else if text.contains('M') {
             // The parser would take it for months.
@@ -83,8 +89,6 @@ impl Value {
                 "{text:?} has a capital M; write \"m\" for minutes, \"ms\" for milliseconds"
             )
             .into())
-        } else if has_split_number(text) || is_absurd(text) {
-            Err(self.unexpected(EXPECTED))
         } else {
             humantime::parse_duration(text).map_err(|_| self.unexpected(EXPECTED))
         }

@@ -9,7 +9,7 @@ use healthz_core::{Class, Probe, Report};
 use tokio::time::Instant;
 
 use super::subject::{Kind, Pool, Subject};
-use super::world::{Server, Temper, Timeline, Truth};
+use super::world::{Server, Temper, Timeline, Truth, of_quorum};
 use crate::support::*;
 
 /// One probe, as its caller saw it.
@@ -156,7 +156,20 @@ impl Subject {
         let mut trouble = timeline[last_up + 1..].iter();
         let is_lenient = hopeful && !self.tolerate.is_zero();
         let (began, _) = trouble.find(|&&(_, truth)| truth != Truth::Aged || !is_lenient)?;
-        (self.class != Class::Startup).then(|| *began + self.tolerate)
+        (self.class != Class::Startup || !self.has_fully_passed(hopeful))
+            .then(|| *began + self.tolerate)
+    }
+
+    /// Only that ends a startup check. Backends that meet their quorum warn while any is down.
+    fn has_fully_passed(&self, hopeful: bool) -> bool {
+        match &self.kind {
+            Kind::Runs(server) => server.has_fully_passed(),
+            Kind::Backends(pool) if !hopeful => {
+                let members = pool.timelines();
+                of_quorum(&members, members.len(), false).iter().any(|event| event.1 == Truth::Up)
+            }
+            _ => true,
+        }
     }
 
     fn has_failed(&self, timeline: &Timeline, hopeful: bool) -> bool {

@@ -38,6 +38,7 @@ pub(super) struct Run {
     pub(super) started: Instant,
     /// When it returned, and whether it had passed.
     returned: Option<(Instant, bool)>,
+    warns: bool,
 }
 
 /// The options of a source with runs, as the manual states them.
@@ -94,6 +95,14 @@ impl Server {
         self.runs().iter().rev().find_map(|run| self.result(run))
     }
 
+    /// Whether a run has passed without a warning, and met the threshold.
+    pub(super) fn has_fully_passed(&self) -> bool {
+        let timeline = self.timeline();
+        let mut results =
+            self.runs().into_iter().filter(|run| !run.warns).flat_map(|run| run.returned);
+        results.any(|(at, passed)| passed && timeline.contains(&(at, Truth::Up)))
+    }
+
     pub(super) fn timeline(&self) -> Timeline {
         let (mut timeline, mut streak, mut ages_at) = (vec![(self.added, Truth::Pending)], 0, None);
         for (ended, passed) in self.runs().iter().filter_map(|run| self.result(run)) {
@@ -133,7 +142,7 @@ impl Source for Server {
                 Temper::Flaky => (latency, rng.choice(["PASS", "PASS", "WARN"]).unwrap()),
                 Temper::Switched(alarm) => (ms(0), if alarm.is_raised() { "DOWN" } else { "PASS" }),
             };
-            runs.push(Run { started: Instant::now(), returned: None });
+            runs.push(Run { started: Instant::now(), returned: None, warns: outcome == "WARN" });
             (runs.len() - 1, latency, outcome)
         };
         if !latency.is_zero() {
