@@ -138,7 +138,7 @@ impl Check {
     /// is longer.
     ///
     /// A result that becomes too old while a probe waits for a slower check is run again. If the
-    /// age is shorter than a run, the probe may fail as `STALE`.
+    /// age is shorter than a run, the probe gives up after five runs, and fails as `STALE`.
     pub fn max_age(mut self, age: Duration) -> Self {
         self.options.max_age = Some(age);
         self

@@ -80,7 +80,11 @@ impl Engine {
     fn begin_round(&self, question: &Question, now: Moment) -> Arc<Round> {
         let Self { context, registry, .. } = self;
         let deadline_at = now + context.deadline.duration();
-        let asker = Asker::Probe { probe: question.probe, deadline_at };
+        let asker = Asker::Probe {
+            probe: question.probe,
+            is_single: question.is_single(&registry.read()),
+            deadline_at,
+        };
         let started = start_due_runs(context, registry, question, asker, now, Duration::ZERO);
         Round::new(question.clone(), asker, started)
     }
@@ -96,10 +100,10 @@ impl Engine {
 /// Starts the runs of the checks whose verdicts in `snapshot` are provisional, and awaits them.
 fn follow_up(round: &Round, snapshot: &Snapshot) -> Next {
     let (mut next, mut runs) = (Next::Answer, Vec::new());
-    for (node, asker) in &snapshot.provisional {
+    for node in &snapshot.provisional {
         let now = Moment::now();
         let verdict = node.run_if_due(now, Duration::ZERO);
-        match AwaitedRun::of(node.clone(), &verdict, *asker, now) {
+        match AwaitedRun::of(node.clone(), &verdict, round.asker, now) {
             Some(run) if now < run.limit => runs.push(run),
             _ => next = Next::LookAgain,
         }

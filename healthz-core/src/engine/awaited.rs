@@ -12,7 +12,6 @@ use super::dependencies::dependencies;
 use super::node::Node;
 use super::question::Question;
 use super::registry::Registry;
-use crate::check::DEFAULT_DEADLINE;
 use crate::clock::Moment;
 use crate::state::{Asker, Verdict};
 
@@ -37,11 +36,7 @@ impl AwaitedRun {
         now: Moment,
     ) -> Option<Self> {
         let started = verdict.underway?;
-        let mut limit = node.wait(verdict, asker, now).until().unwrap_or(now);
-        if let Asker::RareProbe { .. } = asker {
-            // It looks again this often, to notice if another check fails the probe meanwhile.
-            limit = limit.min(now + DEFAULT_DEADLINE);
-        }
+        let limit = node.wait(verdict, asker, now).until().unwrap_or(now);
         Some(Self { node, started, limit })
     }
 

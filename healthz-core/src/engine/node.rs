@@ -107,7 +107,7 @@ impl Node {
 
     /// What `asker` does about `verdict`, which is one of this check.
     pub(super) fn wait(&self, verdict: &Verdict, asker: Asker, now: Moment) -> Wait {
-        wait(verdict, &self.policy, self.context.deadline, asker, now)
+        wait(verdict, &self.label, &self.policy, self.context.deadline, asker, now)
     }
 
     /// Whether the run that began at `started` is still worth waiting for.

@@ -15,7 +15,7 @@ use crate::history::History;
 use crate::journal::{CheckJournal, Effects, Entry, Line};
 use crate::log::log;
 use crate::measure::Measurement;
-use crate::probe::Status;
+use crate::probe::{Probe, Status};
 use crate::report::{CheckReport, LastRun, RunReport};
 use crate::source::AnySource;
 use crate::source::handle::Reading;
@@ -105,7 +105,7 @@ impl Record {
 
     /// What `asker` does about that verdict.
     pub(super) fn wait(&self, asker: Asker, now: Moment) -> Wait {
-        wait(&self.verdict, &self.policy, self.context.deadline, asker, now)
+        wait(&self.verdict, &self.label, &self.policy, self.context.deadline, asker, now)
     }
 
     /// Whether it is plain, without an update, that the last verdict stands.
@@ -222,7 +222,7 @@ impl Record {
             own_status: self.verdict.status,
             failure: self.verdict.failure.clone(),
             is_provisional: false,
-            causes_restart: self.verdict.fails_liveness(&self.label),
+            causes_restart: self.verdict.fails(&self.label, Probe::Live, false),
             recovery: self.state.recovery(&self.policy),
             fails_at: self.verdict.fails_at.if_after(now),
             last_run: last_run.map(|run| LastRun { age: now.since(run.ended), took: run.took() }),

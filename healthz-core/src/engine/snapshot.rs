@@ -32,8 +32,8 @@ pub(crate) struct Snapshot {
     pub(super) due_at: Moment,
     /// Whether a probe that came now would wait for a run.
     pub(super) is_awaited: bool,
-    /// The checks whose verdicts are provisional, each with who would wait for it.
-    pub(super) provisional: Vec<(Arc<Node>, Asker)>,
+    /// The checks whose verdicts are provisional.
+    pub(super) provisional: Vec<Arc<Node>>,
 }
 
 impl Snapshot {
@@ -77,7 +77,6 @@ impl Snapshot {
         let unmatched = question.unmatched(&registry);
         drop(registry);
 
-        draft.weigh_lapses();
         let Draft { mut snapshot, checks, is_single, notifications, .. } = draft;
         notifications.into_iter().for_each(|(node, found)| node.notify(found));
         if is_known {
@@ -97,17 +96,7 @@ struct Draft<'a> {
     checks: Vec<CheckReport>,
     /// By the name that `dependencies` gives.
     dependencies: BTreeMap<Option<Arc<str>>, Dependencies>,
-    lapses: Vec<Lapse>,
     notifications: Vec<(Arc<Node>, Notifications)>,
-}
-
-/// A lapsed check that fails the probe.
-struct Lapse {
-    node: Arc<Node>,
-    /// Its place in the report.
-    index: usize,
-    /// What an ordinary probe does about it.
-    wait: Wait,
 }
 
 impl<'a> Draft<'a> {
@@ -121,8 +110,8 @@ impl<'a> Draft<'a> {
             is_awaited: false,
             provisional: Vec::new(),
         };
-        let (checks, dependencies, lapses, notifications) = Default::default();
-        Self { question, asker, is_single, snapshot, checks, dependencies, lapses, notifications }
+        let (checks, dependencies, notifications) = Default::default();
+        Self { question, asker, is_single, snapshot, checks, dependencies, notifications }
     }
 
     fn read_dependency(&mut self, name: Option<&Arc<str>>, node: &Arc<Node>) {
@@ -157,7 +146,8 @@ impl<'a> Draft<'a> {
         if is_hidden {
             return;
         }
-        let next_probe = Asker::Probe { probe, deadline_at: Moment::NEVER };
+        let next_probe =
+            Asker::Probe { probe, is_single: self.is_single, deadline_at: Moment::NEVER };
         self.snapshot.is_awaited |= record.wait(next_probe, now) != Wait::No;
         if self.question.is_brief && record.verdict().status == Status::Passing {
             return;
@@ -165,23 +155,16 @@ impl<'a> Draft<'a> {
 
         self.notify_later(node, record.show_as_answered(self.asker, now));
         let (mut check, verdict) = (record.report(now), record.verdict());
-        let wait = record.wait(self.asker, now);
-        if let Wait::ForUsable(until) = wait {
+        if let Wait::ForUsable(until) = record.wait(self.asker, now) {
+            self.snapshot.provisional.push(node.clone());
             self.snapshot.changes_at = self.snapshot.changes_at.min(until);
             check.is_provisional = true;
             if self.asker == Asker::Watcher {
                 show_as_it_last_was(&mut check);
             }
         }
-        let worst = verdict.worst_status(&node.label, probe, self.is_single);
-        check.status = check.own_status.min(worst);
-
-        let may_outlast = self.asker != Asker::Watcher && node.context.deadline.yields_to(verdict);
-        if may_outlast && check.status == Status::Failing {
-            self.lapses.push(Lapse { node: node.clone(), index: self.checks.len(), wait });
-        } else if wait.is_provisional() {
-            self.snapshot.provisional.push((node.clone(), self.asker));
-        }
+        check.status =
+            check.own_status.min(verdict.worst_status(&node.label, probe, self.is_single));
         self.checks.push(check);
     }
 
@@ -195,29 +178,6 @@ impl<'a> Draft<'a> {
     fn notify_later(&mut self, node: &Arc<Node>, found: Option<Notifications>) {
         if let Some(found) = found {
             self.notifications.push((node.clone(), found));
-        }
-    }
-
-    /// If only lapsed checks fail the probe, it is a rare one, and their runs decide it. If another
-    /// check fails it anyway, they do not share the blame.
-    fn weigh_lapses(&mut self) {
-        if self.lapses.is_empty() {
-            return;
-        }
-        let failing = self.checks.iter().filter(|check| check.status == Status::Failing);
-        let is_rare = failing.count() == self.lapses.len();
-        self.snapshot.is_awaited |= is_rare;
-        let asker = match self.asker {
-            Asker::Probe { deadline_at, .. } if is_rare => Asker::RareProbe { deadline_at },
-            asker => asker,
-        };
-        for Lapse { node, index, wait } in self.lapses.drain(..) {
-            if !is_rare {
-                self.checks[index].status = Status::Degraded;
-            }
-            if is_rare || wait.is_provisional() {
-                self.snapshot.provisional.push((node, asker));
-            }
         }
     }
 }

@@ -150,7 +150,7 @@ impl Watcher {
             }
             // Nothing here depends on the keeper, whose runtime may be idle or stalled.
             let mut look_again_at = snapshot.changes_at.min(self.repeat_at.if_after(now));
-            for (node, _) in &snapshot.provisional {
+            for node in &snapshot.provisional {
                 if node.run_if_due(now, SHORTEST_PAUSE).underway.is_none() {
                     look_again_at = look_again_at.min(now + SHORTEST_PAUSE);
                 }

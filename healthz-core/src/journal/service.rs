@@ -2,7 +2,7 @@
 
 use super::line::{Entry, Line};
 use crate::check::Label;
-use crate::probe::{Probe, Status};
+use crate::probe::Probe;
 
 const PROBES: [Probe; 2] = [Probe::Ready, Probe::Live];
 
@@ -52,8 +52,7 @@ enum Effect {
 impl Effects {
     pub(crate) fn of(Entry { label, verdict, .. }: &Entry<'_>) -> Self {
         Self(PROBES.map(|probe| {
-            let status = verdict.status.min(verdict.worst_status(label, probe, false));
-            if status == Status::Failing { Effect::Fails } else { Effect::None }
+            if verdict.fails(label, probe, false) { Effect::Fails } else { Effect::None }
         }))
     }
 

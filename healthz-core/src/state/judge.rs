@@ -89,9 +89,7 @@ impl State {
         verdict.basis = Basis::Nothing;
         verdict.confirmed = Confirmed::InDoubt;
         if let Some(ends_at) = self.lapse_ends_at(policy).filter(|&end| now < end) {
-            let outlasts_results =
-                self.last_run().is_some_and(|run| run.took() >= policy.pass.usable);
-            verdict.basis = Basis::Lapsed { ends_at, outlasts_results };
+            verdict.basis = Basis::Lapsed { ends_at };
             verdict.may_change_at(ends_at, now);
         } else if !self.is_outage_old_news(policy, now) {
             verdict.unsoftened = Status::Failing;

@@ -47,8 +47,6 @@ pub(crate) enum Basis {
     Lapsed {
         /// Until then that is no fault of the check, since its new run has not had its time.
         ends_at: Moment,
-        /// Its last run took longer than its `max_age`.
-        outlasts_results: bool,
     },
 }
 
@@ -85,8 +83,8 @@ impl Verdict {
         self.wants_restart && !label.is_optional
     }
 
-    pub(crate) fn fails_liveness(&self, label: &Label) -> bool {
-        self.status.min(self.worst_status(label, Probe::Live, false)) == Status::Failing
+    pub(crate) fn fails(&self, label: &Label, probe: Probe, is_single: bool) -> bool {
+        self.status.min(self.worst_status(label, probe, is_single)) == Status::Failing
     }
 
     /// The worst that this verdict can do to `probe`. `is_single` is for a probe of this check alone.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::verdict::{Basis, Verdict};
-use crate::check::{DEFAULT_DEADLINE, Policy};
+use crate::check::{DEFAULT_DEADLINE, Label, Policy};
 use crate::clock::Moment;
 use crate::probe::Probe;
 
@@ -13,7 +13,7 @@ const TIME_TO_LET_GO: Duration = Duration::from_millis(50);
 const BRIEFLY: Duration = Duration::from_millis(100);
 
 /// How old a run may get before probes stop waiting for it.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Deadline {
     Default,
     /// The app has chosen it, so it has no exception.
@@ -27,20 +27,13 @@ impl Deadline {
             Self::Set(duration) => duration,
         }
     }
-
-    /// Whether a probe may wait longer for this check, if nothing else fails the probe.
-    pub(crate) fn yields_to(self, verdict: &Verdict) -> bool {
-        matches!((self, verdict.basis), (Self::Default, Basis::Lapsed { .. }))
-    }
 }
 
 /// Who wants a verdict.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Asker {
-    /// A probe, whose own deadline is at `deadline_at`.
-    Probe { probe: Probe, deadline_at: Moment },
-    /// A probe that fails only because of checks that have lapsed, and this is one of them.
-    RareProbe { deadline_at: Moment },
+    /// A probe, whose own deadline is at `deadline_at`. With `is_single`, it asks this check alone.
+    Probe { probe: Probe, is_single: bool, deadline_at: Moment },
     /// `watch`. It tells of no verdict that an ordinary probe would wait past.
     Watcher,
     /// The history and the log. They record no verdict that any probe would wait past.
@@ -76,6 +69,7 @@ impl Wait {
 #[inline]
 pub(crate) fn wait(
     verdict: &Verdict,
+    label: &Label,
     policy: &Policy,
     deadline: Deadline,
     asker: Asker,
@@ -91,20 +85,14 @@ pub(crate) fn wait(
     let usual = (started + deadline.duration()).min(timed_out + TIME_TO_LET_GO);
     let until = match (asker, verdict.basis) {
         (Asker::Probe { probe, .. }, _) if policy.counts_only_for_restart(probe) => now,
-        // Checks whose runs outlast their results lapse in turn, and never all have a result.
-        (Asker::RareProbe { deadline_at }, Basis::Lapsed { outlasts_results: true, .. })
-            if started > deadline_at =>
-        {
-            usual
-        }
-        (Asker::RareProbe { .. } | Asker::Journal, Basis::Lapsed { ends_at, .. })
-            if deadline.yields_to(verdict) =>
+        // A lapse is no failure, so a probe that it would fail waits for the run, past the deadline.
+        (Asker::Probe { probe, is_single, .. }, Basis::Lapsed { ends_at })
+            if deadline == Deadline::Default && verdict.fails(label, probe, is_single) =>
         {
             ends_at
         }
-        (Asker::Probe { deadline_at, .. } | Asker::RareProbe { deadline_at }, _) => {
-            usual.min(deadline_at)
-        }
+        (Asker::Probe { deadline_at, .. }, _) => usual.min(deadline_at),
+        (Asker::Journal, Basis::Lapsed { ends_at }) if deadline == Deadline::Default => ends_at,
         // A handle says `PENDING` itself, so that is worth a line.
         (Asker::Journal, _) if !policy.has_runs => now,
         (Asker::Journal | Asker::Watcher, _) => usual,

@@ -70,19 +70,19 @@ async fn a_deadline_that_the_app_has_set_is_absolute() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn no_probe_outlasts_the_deadline_for_a_run_that_cannot_change_its_answer() {
-    let (optional, _) = lapsed(|db| health([db.optional()]), secs(3)).await;
-    assert_eq!(timed(&optional, Ready).await, (Degraded, ms(800)));
+async fn the_lapse_of_an_optional_check_holds_up_only_its_own_route() {
+    let (health, _) = lapsed(|db| health([db.optional()]), secs(3)).await;
+    assert_eq!(timed(&health, Ready).await, (Degraded, ms(800)));
+    assert_eq!(health.report_named("db").await.unwrap().status(), Passing);
+}
 
+#[tokio::test(start_paused = true)]
+async fn a_lapsed_check_does_not_share_the_blame_for_another_that_fails() {
     let alarm = Alarm::new();
     let (health, _) =
         lapsed(|db| health([db, Check::readiness("a", alarm.clone())]), secs(3)).await;
-    let later = async {
-        sleep(secs(1)).await;
-        alarm.raise();
-        timed(&health, Ready).await
-    };
-    assert_eq!(tokio::join!(timed(&health, Ready), later), ((Failing, ms(1600)), (Failing, ms(0))));
+    alarm.raise();
+    assert_probe!(health, Ready, Failing, "a");
 }
 
 #[tokio::test(start_paused = true)]
