@@ -1,14 +1,15 @@
 //! Time that cannot overflow, read from tokio's clock so that tests can pause it.
 
+use std::future::pending;
+use std::io;
 use std::ops::{Add, Sub};
-use std::pin::pin;
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 use std::time::{Duration, SystemTime};
 
-use futures_util::future::select;
-use parking_lot::{Condvar, Mutex};
-use tokio::sync::Notify;
-use tokio::time::Instant;
+use tokio::runtime::Handle;
+use tokio::time::{Instant, timeout_at};
+
+use crate::own_runtime::spawn_with_runtime;
 
 static EPOCH: LazyLock<Instant> = LazyLock::new(|| std::time::Instant::now().into());
 
@@ -54,11 +55,6 @@ impl Moment {
         }
     }
 
-    /// Whether it is still to come. For never, that takes no look at the clock.
-    pub(crate) fn is_ahead(self) -> bool {
-        self == Self::NEVER || Self::now() < self
-    }
-
     /// Zero if `earlier` is not earlier.
     pub(crate) fn since(self, earlier: Self) -> Duration {
         match self {
@@ -80,65 +76,25 @@ impl Moment {
         ahead.and_then(|ahead| ahead.checked_sub(now.since(self))).unwrap_or(wall)
     }
 
-    pub(crate) async fn sleep(self) {
-        self.limit(std::future::pending::<()>()).await;
-    }
-
-    /// Runs `future` until this moment, and gives `None` if it has not finished by then.
-    pub(crate) async fn limit<F: Future>(self, future: F) -> Option<F::Output> {
-        match self.instant() {
-            Some(instant) => tokio::time::timeout_at(instant, future).await.ok(),
-            None => Some(future.await),
-        }
-    }
-
-    /// Waits for `event`, at most until this moment, on any executor. Outside tokio the timer is a
-    /// thread, since the app's runtime may be the very thing that is stalled.
-    pub(crate) async fn wait_for(self, event: impl Future<Output = ()>) {
-        if self == Self::NEVER || tokio::runtime::Handle::try_current().is_ok() {
-            self.limit(event).await;
-            return;
-        }
-        let timer = ThreadTimer::start(self.since(Self::now()));
-        select(pin!(event), pin!(timer.0.rung.notified())).await;
-    }
-}
-
-/// A timer that needs no runtime. Dropping it ends its thread.
-struct ThreadTimer(Arc<Bell>);
-
-#[derive(Default)]
-struct Bell {
-    rung: Notify,
-    is_cancelled: Mutex<bool>,
-    cancelled: Condvar,
-}
-
-impl ThreadTimer {
-    fn start(duration: Duration) -> Self {
-        let timer = Self(Arc::default());
-        let bell = timer.0.clone();
-        let ring = move || {
-            let mut is_cancelled = bell.is_cancelled.lock();
-            if !*is_cancelled {
-                bell.cancelled.wait_for(&mut is_cancelled, duration);
-            }
-            // The waker may drop the timer, which takes this lock.
-            drop(is_cancelled);
-            bell.rung.notify_one();
+    /// Waits for `event`, at most until this moment, on any executor. True if the event came.
+    pub(crate) async fn wait_for(self, event: impl Future) -> bool {
+        // For callers outside tokio. The app's runtime will not do, since it may be the one that stalls.
+        static TIMERS: LazyLock<io::Result<Handle>> = LazyLock::new(|| {
+            spawn_with_runtime("healthz-timer", || Ok((Handle::current(), pending::<()>())))
+        });
+        let Some(instant) = self.instant() else {
+            event.await;
+            return true;
         };
-        if crate::thread::spawn("healthz-timer", Box::new(ring)).is_err() {
-            // Ending the wait at once is better than never.
-            timer.0.rung.notify_one();
-        }
-        timer
-    }
-}
-
-impl Drop for ThreadTimer {
-    fn drop(&mut self) {
-        *self.0.is_cancelled.lock() = true;
-        self.0.cancelled.notify_one();
+        let limited = match Handle::try_current() {
+            Ok(_) => timeout_at(instant, event),
+            Err(_) => {
+                // With no timer, ending the wait at once is better than never.
+                let Ok(_timers) = TIMERS.as_ref().map(Handle::enter) else { return false };
+                timeout_at(instant, event)
+            }
+        };
+        limited.await.is_ok()
     }
 }
 

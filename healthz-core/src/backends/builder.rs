@@ -1,14 +1,19 @@
 //! Declares `Backends`.
 
 use std::fmt;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::{BoxFuture, select};
+use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
+use super::Backends;
+use super::member::Hook;
 use super::quorum::Quorum;
-use super::set::{BackendSet, Hook};
-use super::{Backends, timers};
+use super::rotation::rotate;
+use super::set::{BackendSet, List};
 use crate::check::{Check, Options};
 use crate::clock::Moment;
 use crate::engine::{Context, jittered};
@@ -33,13 +38,7 @@ pub struct BackendsBuilder<T> {
 impl<T: Send + Sync + 'static> Backends<T> {
     /// Starts to declare them.
     pub fn builder() -> BackendsBuilder<T> {
-        BackendsBuilder::new()
-    }
-}
-
-impl<T: Send + Sync + 'static> BackendsBuilder<T> {
-    fn new() -> Self {
-        Self {
+        BackendsBuilder {
             backends: Vec::new(),
             every: Duration::from_secs(10),
             options: Options { success_threshold: Some(2), ..Options::default() },
@@ -50,7 +49,9 @@ impl<T: Send + Sync + 'static> BackendsBuilder<T> {
             runtime: None,
         }
     }
+}
 
+impl<T: Send + Sync + 'static> BackendsBuilder<T> {
     /// Adds a backend: a public name like a check's, the value that [`pick`](Backends::pick)
     /// gives, and the source that checks it.
     pub fn backend(mut self, name: impl Into<String>, value: T, source: impl Source) -> Self {
@@ -123,7 +124,7 @@ impl<T: Send + Sync + 'static> BackendsBuilder<T> {
     /// verdict changes, so that the app can close connections. For a source that is a handle, it is
     /// called when that begins to fail. It must not block.
     pub fn on_failure(mut self, hook: impl Fn(&str, &T, &Failure) + Send + Sync + 'static) -> Self {
-        self.on_failure = Some(Box::new(hook));
+        self.on_failure = Some(Arc::new(hook));
         self
     }
 
@@ -153,8 +154,16 @@ impl<T: Send + Sync + 'static> BackendsBuilder<T> {
                 ..options
             };
         }
-        let context = Context::new(self.runtime);
-        let set = BackendSet::new(context, options, self.quorum, self.by_priority, self.on_failure);
+        let set = Arc::new(BackendSet {
+            context: Context::new(self.runtime),
+            options,
+            quorum: self.quorum,
+            by_priority: self.by_priority,
+            on_failure: self.on_failure,
+            changed: Arc::default(),
+            list: Mutex::new(List { members: Vec::new(), turn: 0, removed_at: Moment::FIRST }),
+        });
+        set.context.runtime.gone.listen(Arc::downgrade(&set) as _);
         let members = self.backends.into_iter().map(|(check, value)| set.insert(check, value));
         let members: Vec<_> = members.collect::<Result<_, _>>()?;
         if !set.context.runtime.is_known() {
@@ -163,10 +172,15 @@ impl<T: Send + Sync + 'static> BackendsBuilder<T> {
             ));
         }
         members.iter().for_each(|member| set.start(member));
-        timers::spawn(&set, timers::tell_on_time(Arc::downgrade(&set)));
+        let spawn = |task: BoxFuture<'static, ()>| {
+            let context = set.context.clone();
+            let until_dropped = async move { drop(select(pin!(context.closed()), task).await) };
+            set.context.runtime.spawn(Box::pin(until_dropped));
+        };
+        spawn(Box::pin(BackendSet::refresh_on_time(Arc::downgrade(&set), set.changed.clone())));
         if self.rotates {
-            let first_interval = Moment::now() + jittered(self.every);
-            timers::spawn(&set, timers::rotate(Arc::downgrade(&set), first_interval, self.every));
+            let first_at = Moment::now() + jittered(self.every);
+            spawn(Box::pin(rotate(Arc::downgrade(&set), first_at, self.every)));
         }
         Ok(Backends(set))
     }

@@ -1,26 +1,62 @@
-//! One backend.
+//! One backend: a check of the engine, and the value that `pick` gives for it.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use crate::engine::Node;
-use crate::signal::Listener;
-use crate::source::handle::Handle;
+use parking_lot::Mutex;
 
-/// Grows with each addition, so it keeps the order.
-pub(super) type Id = u64;
+use crate::clock::Moment;
+use crate::engine::Node;
+use crate::failure::{Failure, hard_failure};
+use crate::log::log;
+use crate::signal::{Listener, Signal};
+use crate::state::Verdict;
+
+pub(super) type Hook<T> = Arc<dyn Fn(&str, &T, &Failure) + Send + Sync>;
 
 pub(super) struct Member<T> {
-    pub(super) id: Id,
     pub(super) node: Arc<Node>,
     pub(super) value: T,
-    /// Its source, if that is a handle.
-    pub(super) handle: Option<Arc<dyn Handle>>,
-    /// Hears that its check has changed. The check's signal does not keep it alive.
-    pub(super) listener: Arc<dyn Listener>,
+    pub(super) on_failure: Option<Hook<T>>,
+    /// That of the whole set.
+    pub(super) changed: Arc<Signal>,
+    /// The number of the last run, and the reason, that `on_failure` was last called for.
+    pub(super) last_failure: Mutex<Option<(u64, String)>>,
 }
 
 impl<T> Member<T> {
     pub(super) fn name(&self) -> &Arc<str> {
         &self.node.label.name
+    }
+
+    /// This runs no user code, so the caller may hold locks.
+    pub(super) fn verdict(&self, now: Moment) -> Verdict {
+        self.node.lock().preview(now)
+    }
+
+    /// The failure of a new run. A handle has no runs, so its failure is new only with a new reason.
+    fn new_failure(&self) -> Option<Failure> {
+        let record = self.node.lock();
+        let failure = hard_failure(record.state().last_outcome());
+        let failure = failure.filter(|it| record.state().last_run().is_some() || !it.is_pending());
+        let this = failure.map(|it| (record.state().runs_counted(), it.to_string()));
+        let last = std::mem::replace(&mut *self.last_failure.lock(), this.clone());
+        failure.filter(|_| this != last).cloned()
+    }
+}
+
+/// Its check has changed, or has ended a run.
+impl<T: Send + Sync> Listener for Member<T> {
+    fn hear(&self) {
+        self.changed.raise();
+        let Some((hook, failure)) = self.on_failure.as_ref().zip(self.new_failure()) else {
+            return;
+        };
+        if catch_unwind(AssertUnwindSafe(|| hook(self.name(), &self.value, &failure))).is_err() {
+            let backend = self.name().clone();
+            log(
+                move || tracing::error!(target: "healthz", %backend, "the `on_failure` hook panicked"),
+            );
+        }
     }
 }

@@ -1,19 +1,15 @@
 //! Several servers, any of which will do. Each is a check of the engine; the whole is a handle.
 
-mod agenda;
 mod builder;
 mod member;
 mod quorum;
+mod rotation;
 mod set;
-mod table;
-mod timers;
-mod turns;
 
 use std::fmt;
 use std::sync::Arc;
 
 pub use self::builder::BackendsBuilder;
-use self::quorum::Standing;
 use self::set::BackendSet;
 use crate::check::Check;
 use crate::clock::Moment;
@@ -53,67 +49,69 @@ impl<T: Send + Sync + 'static> Backends<T> {
     where
         T: Clone,
     {
-        let mut table = self.0.table();
-        let member =
-            if self.0.by_priority { table.turns.first() } else { table.turns.next() }?.clone();
-        // Cloning the value is user code.
-        drop(table);
-        Some(member.value.clone())
+        Some(self.0.pick()?.value.clone())
     }
 
     /// Whether enough backends are healthy. It neither waits nor starts a run.
     pub fn is_healthy(&self) -> bool {
-        self.0.table().standing() == Standing::Met
+        self.0.has_quorum()
     }
 
     /// Whether this backend is healthy; an unknown one is not. It neither waits nor starts a run.
     pub fn is_backend_healthy(&self, name: &str) -> bool {
-        let table = self.0.table();
-        table.member(name).is_some_and(|member| table.turns.contains(member.id))
+        let list = self.0.list.lock();
+        let member = list.members.iter().find(|member| &**member.name() == name);
+        member.is_some_and(|member| member.verdict(Moment::now()).status.is_healthy())
     }
 
     /// The state and history of each backend. The verdict of the report is that of the worst one.
     pub fn report(&self) -> Report {
-        let checks = self.0.members().into_iter().map(|member| {
-            member.node.refresh();
-            member.node.lock().report(Moment::now())
+        let checks = self.0.nodes().into_iter().map(|node| {
+            node.refresh();
+            node.lock().report(Moment::now())
         });
         Report::of(checks.collect())
     }
 
     /// Resolves when the first run of each backend has ended, so at the latest at the timeout.
     pub async fn first_verdicts(&self) {
-        let members = self.0.members().into_iter();
-        let nodes: Vec<_> = members.map(|member| (member.id, member.node.clone())).collect();
-        for (_, node) in &nodes {
+        for node in self.0.nodes() {
             let verdict = node.refresh();
             if verdict.is_pending() {
                 node.wait_out(&verdict).await;
             }
         }
-        // A run wakes this before it tells the table.
-        self.0.reread(nodes.iter().map(|&(id, _)| id));
     }
 
-    /// Adds a backend, last in order, and checks it at once.
+    /// Adds a backend, last in order, and checks it at once. A source that is itself a `Backends` is
+    /// read once in each interval here, while one given to the builder is followed at once.
     ///
     /// # Errors
     ///
-    /// A bad or duplicate name, or a source that is these same `Backends` or contains them.
+    /// A bad or duplicate name.
     pub fn add(
         &self,
         name: impl Into<String>,
         value: T,
         source: impl Source,
     ) -> Result<(), ConfigError> {
-        self.0.start(&self.0.insert(Check::readiness(name, source), value)?);
+        // Only `add` could close a circle of sets, in which each would wait for the next one's lock.
+        let check = if source.__handle().is_some_and(|handle| handle.0.reads_other_handles()) {
+            let source = Arc::new(source);
+            Check::readiness(name, move || async move { source.check().await })
+        } else {
+            Check::readiness(name, source)
+        };
+        self.0.start(&self.0.insert(check, value)?);
         Ok(())
     }
 
     /// Removes a backend and drops its run, if any. False if there is none of that
     /// name. With no backend left, the whole fails.
     pub fn remove(&self, name: &str) -> bool {
-        self.0.remove(name)
+        let Some(member) = self.0.remove(name) else { return false };
+        member.node.retire();
+        true
     }
 }
 
@@ -129,8 +127,7 @@ impl<T> Clone for Backends<T> {
 
 impl<T> fmt::Debug for Backends<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let members = self.0.members();
-        let names: Vec<_> = members.iter().map(|member| member.name()).collect();
+        let names = Vec::from_iter(self.0.nodes().iter().map(|node| node.label.name.clone()));
         f.debug_tuple("Backends").field(&names).finish()
     }
 }

@@ -36,7 +36,6 @@ pub(crate) use self::context::Context;
 pub(crate) use self::memo::Memo;
 pub(crate) use self::node::Node;
 pub(crate) use self::question::Question;
-pub(crate) use self::record::Notifications;
 pub(crate) use self::snapshot::Snapshot;
 pub(crate) use self::task::jittered;
 pub use self::watch::Watch;

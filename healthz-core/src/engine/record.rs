@@ -240,28 +240,39 @@ impl Record {
         mem::replace(&mut self.standing, standing) != standing
     }
 
-    /// Takes in what has happened without a task to tell of it.
-    fn take_in_time(&mut self, now: Moment) {
-        if !self.policy.has_runs {
-            self.read_handle(now);
-        } else if let Some(gone_at) = self.context.runtime.gone_at() {
-            let reading = Reading::steady(Err(self.context.runtime.failure()));
-            let reading = Reading { since: Some(gone_at.min(now)), ..reading };
-            self.state.observe(&self.policy, reading, now);
-            self.measured = None;
-        } else {
-            self.state.time_out(&self.policy, now);
+    /// The verdict that an update would give now. It changes nothing, so nobody has to be told.
+    pub(crate) fn preview(&self, now: Moment) -> Verdict {
+        if now < self.verdict.changes_at && self.context.runtime.gone_at().is_none() {
+            return self.verdict.clone();
         }
+        let (mut state, now) = (self.state.clone(), self.updated_at.max(now));
+        match self.reading(now) {
+            Some(reading) => state.observe(&self.policy, reading, now),
+            None => state.time_out(&self.policy, now),
+        }
+        state.verdict(&self.policy, now)
     }
 
-    fn read_handle(&mut self, now: Moment) {
-        let Some(AnySource::Handle(handle)) = &self.source else { return };
+    /// Takes in what has happened without a task to tell of it.
+    fn take_in_time(&mut self, now: Moment) {
+        let Some(mut reading) = self.reading(now) else {
+            return self.state.time_out(&self.policy, now);
+        };
+        let measured = mem::take(&mut reading.measurements);
+        self.measured = (!measured.is_empty()).then(|| Arc::new(measured));
+        self.state.observe(&self.policy, reading, now);
+    }
+
+    /// What its handle says. A source with runs has a reading only once its runtime is gone.
+    fn reading(&self, now: Moment) -> Option<Reading> {
+        let Some(AnySource::Handle(handle)) = &self.source else {
+            let since = Some(self.context.runtime.gone_at()?.min(now));
+            return Some(Reading { since, ..Reading::steady(Err(self.context.runtime.failure())) });
+        };
         if let Some(back_at) = self.state.recovering_since() {
             handle.excuse_until(back_at, now);
         }
         let mut reading = handle.read(now);
-        let measured = mem::take(&mut reading.measurements);
-        self.measured = (!measured.is_empty()).then(|| Arc::new(measured));
         let (lifecycle, since) = (&self.context.lifecycle, reading.since.unwrap_or(Moment::NEVER));
         // What had stopped before the drain began is still a failure.
         let has_failed = self.state.is_in_outage() && !self.verdict.is_pending();
@@ -278,7 +289,7 @@ impl Record {
             }
             _ => failure,
         });
-        self.state.observe(&self.policy, reading, now);
+        Some(reading)
     }
 
     /// Tells of the last run, if it has been counted since the state had `counted` runs.

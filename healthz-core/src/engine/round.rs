@@ -65,7 +65,7 @@ impl Round {
     /// What another probe has read since this one arrived, unless that is long ago.
     pub(super) fn shared_answer(&self, arrived: Moment) -> Option<Snapshot> {
         let answer = self.progress.lock().answer.clone()?;
-        let is_recent = (answer.taken_at + DEFAULT_DEADLINE).is_ahead();
+        let is_recent = Moment::now() < answer.taken_at + DEFAULT_DEADLINE;
         (answer.taken_at >= arrived && is_recent).then_some(answer)
     }
 }

@@ -60,7 +60,7 @@ impl Node {
 
     /// Resolves at `limit`, or sooner if there will be no more runs.
     async fn sleep_until(&self, limit: Moment) {
-        limit.limit(self.changed.until(|| self.lock().state().phase().is_final())).await;
+        limit.wait_for(self.changed.until(|| self.lock().state().phase().is_final())).await;
     }
 }
 

@@ -144,5 +144,5 @@ async fn stop(context: &Context, delay: Duration, impatience: impl Future<Output
     log(move || tracing::info!(target: "healthz", ?delay, "draining before the shutdown"));
     // With a short delay, the process may be gone before the log's thread has run.
     flush_log();
-    end.limit(impatience).await;
+    end.wait_for(impatience).await;
 }

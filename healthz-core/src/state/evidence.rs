@@ -13,7 +13,7 @@ use crate::source::handle::{Confirmed, Reading};
 /// The least time to recover from an excused outage, for a source that has no limit of its own.
 const SHORTEST_RECOVERY: Duration = Duration::from_secs(30);
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct State {
     pub(super) phase: Phase,
     /// The newest outcome, and where it came from.
@@ -62,7 +62,7 @@ impl Run {
 }
 
 /// A failure that the thresholds have confirmed. It may still be tolerated.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Outage {
     pub(super) failure: Failure,
     /// What `tolerate` counts from. A handle can date it from before its check was added.

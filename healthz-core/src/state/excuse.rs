@@ -106,7 +106,7 @@ impl Dependencies {
 }
 
 /// What one check has last learnt about its dependencies.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Excuses {
     dependencies: Dependencies,
     /// A dependency may have got into trouble since then.
@@ -118,7 +118,7 @@ pub(super) struct Excuses {
 }
 
 /// The time that a check gets after the last of its dependencies has come back.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Recovery {
     from: Arc<str>,
     began: Moment,

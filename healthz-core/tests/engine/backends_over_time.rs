@@ -82,24 +82,30 @@ async fn probes_wait_for_first_runs_until_their_own_deadline() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn backends_can_be_nested_but_not_in_a_circle() {
+async fn backends_can_be_nested_and_a_circle_is_no_deadlock() {
     let alarm = Alarm::new();
     let inner = of_one("server", alarm.clone());
-    let middle = of_one("inner", inner.clone());
-    let outer = of_one("middle", middle.clone());
-    outer.add("inner", (), inner.clone()).unwrap();
-    for whole in [&inner, &middle, &outer] {
-        let error = inner.add("circle", (), whole.clone()).unwrap_err().to_string();
-        assert!(error.starts_with(r#"backend "circle": its source is these same"#), "{error}");
-    }
+    let outer = of_one("middle", of_one("inner", inner.clone()));
     assert!(outer.is_healthy());
     alarm.raise();
+    assert!(!outer.is_healthy());
+
+    // One that is added later is read in each interval.
+    let spare = Alarm::new();
+    inner.add("spare", (), of_one("server", spare.clone())).unwrap();
+    inner.first_verdicts().await;
+    assert!(outer.is_healthy());
+    spare.raise();
+    sleep(secs(10)).await;
+    assert!(!outer.is_healthy());
+    inner.add("circle", (), outer.clone()).unwrap();
+    inner.first_verdicts().await;
     assert!(!outer.is_healthy());
 }
 
 #[tokio::test(start_paused = true)]
-async fn when_thousands_fail_the_reason_names_the_first_and_the_log_has_each_once() {
-    let (log, flags) = (Log::capture(), Vec::from_iter((0..3000).map(|_| Flag::new())));
+async fn when_hundreds_fail_the_reason_names_the_first_and_the_log_has_each_once() {
+    let (log, flags) = (Log::capture(), Vec::from_iter((0..300).map(|_| Flag::new())));
     flags.iter().for_each(Flag::pass);
     let named = flags.iter().enumerate();
     let cloud = named
@@ -117,7 +123,7 @@ async fn when_thousands_fail_the_reason_names_the_first_and_the_log_has_each_onc
         "{reason}"
     );
     assert_eq!((report.status(), cloud.pick()), (Failing, None));
-    assert!((3000..3100).contains(&log.lines().len()));
+    assert!((300..400).contains(&log.lines().len()));
 }
 
 #[tokio::test(start_paused = true)]

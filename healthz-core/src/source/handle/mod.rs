@@ -28,9 +28,9 @@ pub(crate) trait Handle: Send + Sync {
     /// A check that excuses it was in trouble until `back_at`. Called before `read`.
     fn excuse_until(&self, _back_at: Moment, _now: Moment) {}
 
-    /// The handles that it reads in turn.
-    fn parts(&self) -> Vec<Arc<dyn Handle>> {
-        Vec::new()
+    /// True for `Backends`, whose `read` takes the locks of its members' handles.
+    fn reads_other_handles(&self) -> bool {
+        false
     }
 }
 

@@ -187,7 +187,7 @@ struct Ticker {
 
 impl Ticker {
     async fn run(self, mut wakes_at: Moment, mut stopped: oneshot::Receiver<()>) {
-        while wakes_at.limit(&mut stopped).await.is_none() {
+        while !wakes_at.wait_for(&mut stopped).await {
             let Some(runtimes) = self.runtimes.upgrade() else { return };
             wakes_at = Moment::now() + runtimes.period();
             let (now, lacks_descriptors) = (runtimes.clock.now(), lacks_descriptors());
