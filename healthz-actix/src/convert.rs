@@ -1,16 +1,15 @@
 //! Translates between the types of actix-web and those of the core.
 
+use std::borrow::Cow;
 use std::convert::Infallible;
 use std::pin::Pin;
-use std::ptr;
 use std::rc::Rc;
-use std::sync::OnceLock;
 use std::task::{Context, Poll, ready};
 
 use actix_web::body::{self, BoxBody, SizedStream};
 use actix_web::dev::{ServiceRequest, ServiceResponse};
 use actix_web::http::StatusCode;
-use actix_web::http::header::{ACCEPT, HeaderName, HeaderValue};
+use actix_web::http::header::{HeaderName, HeaderValue};
 use actix_web::web::Bytes;
 use actix_web::{HttpRequest, HttpResponse};
 use futures_util::stream;
@@ -30,14 +29,8 @@ impl Request for Incoming<'_> {
         self.0.uri().query()
     }
 
-    #[inline(always)]
     fn headers(&self, name: &str) -> impl Iterator<Item = &[u8]> {
-        let values = match name {
-            // Every probe looks for it, and a constant needs no parsing.
-            "accept" => self.0.headers().get_all(ACCEPT),
-            name => self.0.headers().get_all(name),
-        };
-        values.map(HeaderValue::as_bytes)
+        self.0.headers().get_all(name).map(HeaderValue::as_bytes)
     }
 }
 
@@ -51,7 +44,7 @@ pub(crate) struct Answering {
 
 impl Answering {
     /// Gives the request back if it is the app's.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn new(
         responder: &Rc<Responder>,
         request: ServiceRequest,
@@ -80,27 +73,12 @@ impl Future for Answering {
     }
 }
 
-#[inline]
 fn outgoing(reply: Reply) -> HttpResponse {
     let status = StatusCode::from_u16(reply.status()).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
     let has_length = !matches!(status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED);
-    let Some(headers) = kept_headers(&reply).filter(|_| has_length) else {
-        return unusual(status, has_length, reply);
-    };
-    let mut response = HttpResponse::with_body(status, BoxBody::new(reply.into_body()));
-    for (name, value) in headers {
-        response.headers_mut().insert(name.clone(), value.clone());
-    }
-    response
-}
-
-#[cold]
-fn unusual(status: StatusCode, has_length: bool, reply: Reply) -> HttpResponse {
     let mut response = HttpResponse::new(status);
-    for (name, value) in reply.headers() {
-        if let (Ok(name), Ok(value)) = (name.parse(), value.parse()) {
-            response.headers_mut().insert(name, value);
-        }
+    for (name, value) in reply.raw_headers().iter().filter_map(header) {
+        response.headers_mut().insert(name, value);
     }
     // actix takes `Content-Length` from the body's size, and sends no body for HEAD.
     let head_length = reply.headers().find(|(name, _)| *name == "content-length");
@@ -113,16 +91,11 @@ fn unusual(status: StatusCode, has_length: bool, reply: Reply) -> HttpResponse {
     })
 }
 
-/// Cloning a header is cheaper than parsing one, so the few usual sets are kept.
-#[inline]
-fn kept_headers(reply: &Reply) -> Option<&'static [(HeaderName, HeaderValue)]> {
-    type Kept = (&'static [(&'static str, &'static str)], Vec<(HeaderName, HeaderValue)>);
-    static KEPT: [OnceLock<Kept>; 8] = [const { OnceLock::new() }; 8];
-
-    let wanted = reply.static_headers()?;
-    let parse = |&(name, value)| (HeaderName::from_static(name), HeaderValue::from_static(value));
-    KEPT.iter().find_map(|slot| {
-        let (headers, parsed) = slot.get_or_init(|| (wanted, wanted.iter().map(parse).collect()));
-        ptr::eq(*headers, wanted).then_some(&**parsed)
+fn header(header: &(Cow<'static, str>, Cow<'static, str>)) -> Option<(HeaderName, HeaderValue)> {
+    Some(match header {
+        (Cow::Borrowed(name), Cow::Borrowed(value)) => {
+            (HeaderName::from_static(name), HeaderValue::from_static(value))
+        }
+        (name, value) => (name.parse().ok()?, HeaderValue::from_bytes(value.as_bytes()).ok()?),
     })
 }

@@ -51,18 +51,13 @@ pin_project! {
 }
 
 impl<S: Service<Request<ReqBody>> + Clone, ReqBody, ResBody> ResponseFuture<S, ReqBody, ResBody> {
-    #[inline(always)]
     pub(crate) fn ours(
         responder: &Responder,
         route: Route<'_>,
         request: &Request<ReqBody>,
     ) -> Self {
         let answer = route.answer(&Incoming(request));
-        // No drain can begin before a cached reply is made, so it is spared a shared counter.
-        let close_on_drain = match answer.is_ready() && !responder.health().is_draining() {
-            true => CloseOnDrain::NEVER,
-            false => CloseOnDrain::new(responder, request),
-        };
+        let close_on_drain = CloseOnDrain::new(responder, request);
         Self { state: State::Ours { answer }, close_on_drain, body: PhantomData }
     }
 

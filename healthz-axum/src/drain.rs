@@ -13,8 +13,6 @@ use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Versio
 pub(crate) struct CloseOnDrain(Option<Responder>);
 
 impl CloseOnDrain {
-    pub(crate) const NEVER: Self = Self(None);
-
     #[inline]
     pub(crate) fn new<B>(responder: &Responder, request: &Request<B>) -> Self {
         // HTTP/2 forbids the header, and CONNECT makes a tunnel of the connection.

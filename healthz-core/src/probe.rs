@@ -16,10 +16,6 @@ pub enum Probe {
     Startup,
 }
 
-impl Probe {
-    pub(crate) const ALL: [Self; 3] = [Self::Live, Self::Ready, Self::Startup];
-}
-
 /// Shows `liveness`, `readiness` or `startup`.
 impl Display for Probe {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -20,6 +20,7 @@ use crate::engine::{Context, jittered};
 use crate::error::ConfigError;
 use crate::failure::Failure;
 use crate::source::Source;
+use crate::state::Deadline;
 
 /// Declares [`Backends`]. Its timings and thresholds apply to each backend, and skip those whose
 /// source is a handle.
@@ -155,7 +156,7 @@ impl<T: Send + Sync + 'static> BackendsBuilder<T> {
             };
         }
         let set = Arc::new(BackendSet {
-            context: Context::new(self.runtime),
+            context: Context::new(self.runtime, Deadline::Default, None),
             options,
             quorum: self.quorum,
             by_priority: self.by_priority,

@@ -42,7 +42,7 @@ impl<T: Send + Sync + 'static> BackendSet<T> {
         let invalid = |cause| ConfigError::about("backend", &name, cause);
         let check = check.validate(Options::default(), self.options).map_err(invalid)?;
         let member = Arc::new(Member {
-            node: Node::of(check, self.context.clone()),
+            node: Node::new(check, self.context.clone()),
             value,
             on_failure: self.on_failure.clone(),
             changed: self.changed.clone(),

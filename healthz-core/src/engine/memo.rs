@@ -1,49 +1,70 @@
-//! A cached answer, served without a lock and without visiting a check.
+//! Cached answers, which are served without visiting a check.
 //!
-//! A memo carries its own proof: the version from before the checks were read, and the earliest
-//! moment at which one of them changes or falls due. So nothing has to clear it.
+//! A verdict can change in two ways, and a memo is guarded against each:
+//!
+//! - **By an event**, such as a run that ends, a `Flag` that fails or a check that is added. The event
+//!   raises `Context::version` under the lock that guards it, in `Record::update` or `Engine::edit`.
+//!   A snapshot notes that version *before* it reads any check, and its memo is served only while the
+//!   version is the same. So an event that the snapshot has missed has also ended the memo.
+//! - **By time alone**, as when a TTL ends, a run times out or a heartbeat goes stale. Each `Verdict`
+//!   says in `changes_at` and `due_at` when that can first happen, and the memo ends at the earliest.
+//!
+//! A handle's method, such as `Flag::fail`, updates its checks before it returns. So a probe that
+//! begins after that call cannot get the old answer.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
 
-use arc_swap::ArcSwapOption;
-use tokio::time::Instant;
+use parking_lot::RwLock;
 
-use super::context::Context;
-use super::snapshot::Snapshot;
-use crate::probe::Probe;
+use super::{Engine, Snapshot};
+use crate::clock::Moment;
 
-/// Something made from the report of one probe, for as long as that report holds.
-pub(crate) struct Memo<T>(ArcSwapOption<Made<T>>);
+/// For each name of a check or group, and for each `Key`, a `Value` that was made from a snapshot.
+pub(crate) struct Memos<Key, Value>(RwLock<Shelf<Key, Value>>);
 
-struct Made<T> {
+struct Shelf<Key, Value> {
+    /// Every memo here was made under this version.
     version: u64,
-    /// In the clock's own terms, which spares each probe a conversion. `None` is never.
-    until: Option<Instant>,
-    value: T,
+    /// A whole probe has the empty name.
+    by_name: BTreeMap<String, Vec<Memo<Key, Value>>>,
 }
 
-impl<T> Default for Memo<T> {
+struct Memo<Key, Value> {
+    key: Key,
+    until: Moment,
+    value: Value,
+}
+
+impl<Key, Value> Default for Memos<Key, Value> {
     fn default() -> Self {
-        Self(ArcSwapOption::empty())
+        Self(RwLock::new(Shelf { version: 0, by_name: BTreeMap::new() }))
     }
 }
 
-impl<T: Clone> Memo<T> {
-    #[inline(always)]
-    pub(crate) fn get(&self, context: &Context, probe: Probe) -> Option<T> {
-        let made = self.0.load();
-        let made = made.as_ref()?;
-        let holds = made.version == context.version(probe)
-            && made.until.is_none_or(|until| Instant::now() < until);
-        holds.then(|| made.value.clone())
+impl<Key: PartialEq, Value: Clone> Memos<Key, Value> {
+    pub(crate) fn get(&self, engine: &Engine, name: Option<&str>, key: &Key) -> Option<Value> {
+        let shelf = self.0.read();
+        let memo = shelf.by_name.get(name.unwrap_or_default())?.iter().find(|it| it.key == *key)?;
+        let holds = shelf.version == engine.context.version() && Moment::now() < memo.until;
+        // No check has the empty name, so it must not find the whole probe's answer.
+        (holds && name != Some("")).then(|| memo.value.clone())
     }
 
-    /// Racing calls are harmless: whichever stays, it carries its own version and limit.
-    pub(crate) fn set(&self, snapshot: &Snapshot, value: &T) {
+    pub(crate) fn set(&self, snapshot: &Snapshot, name: Option<&str>, key: Key, value: &Value) {
         let until = snapshot.changes_at.min(snapshot.due_at);
-        if !snapshot.is_awaited && snapshot.taken_at < until {
-            let (version, until) = (snapshot.version, until.instant());
-            self.0.store(Some(Arc::new(Made { version, until, value: value.clone() })));
+        // A name without a report is unknown. Keeping it would let a client grow `by_name`.
+        if snapshot.report.is_none() || snapshot.is_awaited || until <= snapshot.taken_at {
+            return;
+        }
+        let mut shelf = self.0.write();
+        if shelf.version < snapshot.version {
+            *shelf = Shelf { version: snapshot.version, by_name: BTreeMap::new() };
+        }
+        // A slow probe can bring a snapshot that is older than the shelf.
+        if shelf.version == snapshot.version {
+            let memos = shelf.by_name.entry(name.unwrap_or_default().into()).or_default();
+            memos.retain(|memo| memo.key != key);
+            memos.push(Memo { key, until, value: value.clone() });
         }
     }
 }

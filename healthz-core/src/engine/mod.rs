@@ -1,41 +1,145 @@
-//! Everything with a lock, a task or a timer. It feeds states, and reads reports from them.
+//! Everything with a lock, a task or a timer. It feeds each check's `State`, and reads reports from it.
 //!
-//! Each file uses only those before it in this list:
+//! - `node` is one live check. Its `record` is what its lock guards, and its `task` makes its runs.
+//! - `context` and `runtime` are what all checks of one `Health` or `Backends` share.
+//! - `registry` lists the checks, and a `question` selects some of them.
+//! - A `round` starts their runs and waits for those. A `snapshot` then reads them at one moment.
+//! - `memo` caches what was made of a snapshot, and says why that is never out of date.
+//! - `watch` keeps asking.
 //!
-//! - `runtime` and `context` are what all checks of one owner share.
-//! - `record`, `node`, `run`, `task` and `condition` are one live check.
-//! - `registry`, `question` and `dependencies` choose checks, and `snapshot` reads them at one moment.
-//! - `awaited` waits for runs, and `round` lets probes share that wait.
-//! - `checks` is the whole, on which `ask` answers a probe, `watch` keeps asking, and `peek` never
-//!   waits.
-//! - `memo` keeps what was made of a snapshot for as long as that holds.
-//!
-//! No user code runs under a lock. That includes sources, hooks, wakers and the log's subscriber.
+//! No user code runs under a lock. That includes sources, hooks and wakers.
 
-mod ask;
-mod awaited;
-mod checks;
-mod condition;
 mod context;
-mod dependencies;
 mod memo;
 mod node;
-mod peek;
 mod question;
 mod record;
 mod registry;
 mod round;
-mod run;
 mod runtime;
 mod snapshot;
 mod task;
 mod watch;
 
-pub(crate) use self::checks::Engine;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::RwLock;
+
 pub(crate) use self::context::Context;
-pub(crate) use self::memo::Memo;
+pub(crate) use self::memo::Memos;
 pub(crate) use self::node::Node;
 pub(crate) use self::question::Question;
+use self::registry::Registry;
+use self::round::{OpenRounds, Round, Runs};
 pub(crate) use self::snapshot::Snapshot;
 pub(crate) use self::task::jittered;
 pub use self::watch::Watch;
+pub(crate) use self::watch::watch;
+use crate::check::{Label, ValidCheck};
+use crate::clock::Moment;
+use crate::probe::{Probe, Status};
+use crate::report::Report;
+use crate::state::Asker;
+
+/// The checks of one `Health`.
+pub(crate) struct Engine {
+    pub(crate) context: Arc<Context>,
+    registry: RwLock<Registry>,
+    rounds: OpenRounds,
+}
+
+impl Engine {
+    pub(crate) fn new(context: Arc<Context>) -> Self {
+        let shutdown = Node::new(context.lifecycle.clone().into_check(), context.clone());
+        shutdown.start();
+        let registry = RwLock::new(Registry::new(shutdown));
+        Self { context, registry, rounds: OpenRounds::default() }
+    }
+
+    /// Lists a check. The caller starts it, once nothing else can go wrong.
+    pub(crate) fn insert(&self, check: ValidCheck) -> Result<Arc<Node>, String> {
+        let node = Node::new(check, self.context.clone());
+        self.edit(|registry| registry.insert(&node))?;
+        Ok(node)
+    }
+
+    pub(crate) fn remove(&self, name: &str) -> bool {
+        self.edit(|registry| registry.remove(name)).inspect(|node| node.retire()).is_some()
+    }
+
+    /// Ends every task, and lets go of the sources.
+    pub(crate) fn close(&self) {
+        self.context.close();
+        self.edit(Registry::clear).iter().for_each(|node| node.retire());
+    }
+
+    fn edit<T>(&self, edit: impl FnOnce(&mut Registry) -> T) -> T {
+        let mut registry = self.registry.write();
+        let result = edit(&mut registry);
+        // Under the lock, so that no later probe finds a round or a memo of the old list of checks.
+        self.rounds.clear();
+        self.context.outdate();
+        drop(registry);
+        self.context.changed.raise();
+        result
+    }
+
+    /// Refuses a check whose `excused_by` names no check or group.
+    pub(crate) fn find_dependencies(&self, label: &Label) -> Result<(), String> {
+        let registry = self.registry.read();
+        match label.excused_by.iter().find(|name| registry.named(Some(name)).next().is_none()) {
+            Some(name) => Err(format!("`excused_by`: no other check or group is named {name:?}")),
+            None => Ok(()),
+        }
+    }
+
+    pub(crate) fn has_check(&self, name: &str) -> bool {
+        self.registry.read().has_check(name)
+    }
+
+    /// One probe: it starts the runs that are due, waits for them, and takes a snapshot.
+    pub(crate) async fn ask(&self, question: &Question) -> Snapshot {
+        let arrived = Moment::now();
+        let round = match self.rounds.join(question, self.context.version(), arrived) {
+            Some(round) => round,
+            None => Round::begin(self, question, arrived).await,
+        };
+        round.answer(self, arrived).await
+    }
+
+    /// The report as it stands. It starts no run and waits for none.
+    #[cfg(feature = "html")]
+    pub(crate) fn glance(&self, probe: Probe) -> Report {
+        Snapshot::take(self, &Question::probe(probe), Asker::Journal).into_whole_report()
+    }
+
+    /// The report as a watcher would see it. It starts the runs that are due, unless the last began
+    /// less than `pause` ago, and waits for none.
+    pub(crate) fn sample(&self, probe: Probe, pause: Duration) -> Report {
+        let question = Question::probe(probe);
+        self.start_due_runs(&question, pause);
+        Snapshot::take(self, &question, Asker::Watcher).into_whole_report()
+    }
+
+    /// Gives when to call it again, if no check changes before then.
+    fn start_due_runs(&self, question: &Question, pause: Duration) -> Moment {
+        let (selection, now) = (question.to_run(&self.registry.read()), Moment::now());
+        Runs::start(selection, Asker::Watcher, now, pause).look_again_at(now)
+    }
+
+    /// The worst status in the check or group of this name. It starts the runs that are due.
+    pub(crate) fn peek(&self, name: &str) -> Option<Status> {
+        let now = Moment::now();
+        let (mut worst, mut outdated) = (None, Vec::new());
+        for node in self.registry.read().named(Some(name)) {
+            match node.lock().current_verdict(now) {
+                Some(verdict) => worst = worst.max(Some(verdict.unsoftened)),
+                None => outdated.push(node.clone()),
+            }
+        }
+        // Without the registry's lock, since `run_if_due` can call the hooks of `on_run`.
+        let statuses = outdated.iter().map(|node| node.run_if_due(now, Duration::ZERO).unsoftened);
+        worst.max(statuses.max())
+    }
+}

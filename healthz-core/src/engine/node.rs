@@ -1,19 +1,23 @@
-//! One live check: its record behind a lock, and those who hear of its changes.
+//! One live check: its `Record` behind a lock, and those who hear of its changes.
 //!
-//! Whoever updates the record lets go of the lock, and then calls [`Node::notify`].
+//! Whoever updates the record gets `News`, lets go of the lock, and then calls [`Node::announce`].
+//! Wakers and hooks are user code, and could otherwise deadlock on this check.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 
 use super::context::Context;
-use super::record::{Notifications, Record};
-use crate::check::{Label, Policy};
+use super::record::{News, Record};
+use super::task::Task;
+use crate::check::{Label, Policy, ValidCheck};
 use crate::clock::Moment;
+use crate::failure::{Failure, Kind, Outcome};
 use crate::log::log;
 use crate::signal::{Listener, Signal};
 use crate::source::AnySource;
@@ -23,32 +27,46 @@ pub(crate) struct Node {
     pub(crate) label: Arc<Label>,
     pub(crate) policy: Arc<Policy>,
     pub(super) context: Arc<Context>,
-    /// Raised when its verdict may have changed, and when a run has ended.
+    /// Raised when its verdict may have changed, and when a run has begun or ended.
     pub(crate) changed: Signal,
-    /// Wakes its task, when a run has begun or the check has been removed.
+    /// Wakes its `Task`, when a run has begun or the check has been removed.
     pub(super) wake_task: Notify,
-    /// A thread is polling its source, which tells a check that blocks from a runtime that does.
+    /// A thread is polling its source. That tells a check that blocks from a runtime that does.
     pub(super) is_in_source: AtomicBool,
     record: Mutex<Record>,
 }
 
 impl Node {
-    pub(super) fn new(
-        label: Label,
-        policy: Policy,
-        context: Arc<Context>,
-        source: AnySource,
-    ) -> Self {
-        let (label, policy) = (Arc::new(label), Arc::new(policy));
-        let record = Record::new(label.clone(), policy.clone(), context.clone(), source).into();
-        Self {
+    /// It does nothing until it is [started](Self::start).
+    pub(crate) fn new(check: ValidCheck, context: Arc<Context>) -> Arc<Self> {
+        let (label, policy) = (Arc::new(check.label), Arc::new(check.policy));
+        let record = Record::new(label.clone(), policy.clone(), context.clone(), check.source);
+        let node = Arc::new(Self {
             label,
             policy,
             context,
             changed: Signal::default(),
             wake_task: Notify::new(),
             is_in_source: AtomicBool::new(false),
-            record,
+            record: Mutex::new(record),
+        });
+        // The source of `Check::verdict`. It is weak, so that a gate keeps no removed check alive.
+        let (weak, name) = (Arc::downgrade(&node), node.label.name.clone());
+        let verdict = move || async move {
+            weak.upgrade().ok_or_else(|| Failure::removed(&name))?.outcome_for_gate().await
+        };
+        check.verdict.get_or_init(|| Box::new(verdict));
+        node
+    }
+
+    /// Begins to listen to its handle, or begins its background runs.
+    pub(crate) fn start(self: &Arc<Self>) {
+        if let Some(AnySource::Handle(handle)) = &self.lock().source {
+            handle.changed().listen(Arc::downgrade(self) as _);
+        }
+        self.refresh();
+        if self.policy.background && self.context.runtime.is_known() {
+            self.run_if_due(Moment::now(), Duration::ZERO);
         }
     }
 
@@ -61,38 +79,62 @@ impl Node {
         self.update(&mut |_, _| {})
     }
 
-    /// Locks, updates and notifies. Gives the new verdict.
+    /// Applies `change` to its state, tells whoever has to hear, and gives the new verdict.
     pub(super) fn update(&self, change: &mut dyn FnMut(&mut State, Moment)) -> Verdict {
         let mut record = self.lock();
-        let notifications = record.update(Moment::now(), change);
+        let news = record.update(Moment::now(), change);
         let verdict = record.verdict().clone();
         drop(record);
-        self.notify(notifications);
+        self.announce(news);
         verdict
     }
 
-    /// Wakes the probes and the watchers, and calls the hooks.
-    pub(crate) fn notify(&self, notifications: Notifications) {
-        let Notifications { outdates_answers, is_change, has_ended_a_run, runs } = notifications;
-        if outdates_answers {
-            self.context.outdated.raise();
-        }
-        if is_change {
+    /// Wakes the probes and the watchers, and calls the hooks. Hold no lock.
+    pub(super) fn announce(&self, news: News) {
+        if news.is_change {
             self.context.changed.raise();
         }
-        if outdates_answers || has_ended_a_run {
+        if news.is_change || news.is_about_a_run {
             self.changed.raise();
         }
-        runs.iter().for_each(|run| self.context.call_run_hooks(run));
+        news.runs.iter().for_each(|run| self.context.call_run_hooks(run));
     }
 
-    /// Fails it for good, ends its runs, and drops its source. Probes may hold the node for a while
-    /// longer, and must not be the ones to run the source's destructor.
+    /// Starts a run if one is due and the last began at least `pause` ago. Gives the verdict as the
+    /// run begins.
+    pub(crate) fn run_if_due(self: &Arc<Self>, now: Moment, pause: Duration) -> Verdict {
+        let mut record = self.lock();
+        if let Some(verdict) = record.current_verdict(now).filter(|_| self.policy.has_runs) {
+            return verdict.clone();
+        }
+        // Deciding and beginning under one lock is what keeps two probes from starting two runs.
+        let mut has_begun = false;
+        let news = record.update(now, &mut |state, now| {
+            let is_rested = state.last_run().is_none_or(|run| now >= run.started + pause);
+            let is_due = is_rested && now >= state.due_at(&self.policy, now);
+            has_begun =
+                is_due && state.begin_run(&self.policy, self.is_in_source.load(Relaxed), now);
+        });
+        let needs_task = has_begun && !std::mem::replace(&mut record.has_task, true);
+        let verdict = record.verdict().clone();
+        drop(record);
+
+        if needs_task {
+            self.context.runtime.spawn(Box::pin(Task::new(self.clone()).serve()));
+        } else if has_begun {
+            self.wake_task.notify_one();
+        }
+        self.announce(news);
+        verdict
+    }
+
+    /// Fails it for good, ends its runs, and drops its source. A probe may hold the node for a while
+    /// longer, and must not be the one to run the source's destructor.
     pub(crate) fn retire(&self) {
         self.update(&mut |state, _| state.enter(Phase::Removed));
         let source = self.lock().source.take();
         self.wake_task.notify_one();
-        // Whoever waits for it must hear, even if its verdict was the same before.
+        // `update` raises nothing if the check was failing with the same reason before.
         self.changed.raise();
         if catch_unwind(AssertUnwindSafe(|| drop(source))).is_err() {
             let check = self.label.name.clone();
@@ -119,13 +161,31 @@ impl Node {
     pub(crate) async fn wait_for_run(&self, started: Moment, limit: Moment) {
         limit.wait_for(self.changed.until(|| !self.is_underway(started))).await;
     }
+
+    /// Waits as a gate does for the run that `verdict` has under way, if any.
+    pub(crate) async fn wait_out(&self, verdict: &Verdict) {
+        let limit = self.wait(verdict, Asker::Gate, Moment::now()).until();
+        if let Some((started, limit)) = verdict.underway.zip(limit) {
+            self.wait_for_run(started, limit).await;
+        }
+    }
+
+    async fn outcome_for_gate(self: Arc<Self>) -> Outcome {
+        self.wait_out(&self.run_if_due(Moment::now(), Duration::ZERO)).await;
+        let verdict = self.refresh();
+        match verdict.failure {
+            Some(failure) if verdict.status.is_healthy() => Err(failure.of_kind(Kind::Warning)),
+            failure => failure.map_or(Ok(()), Err),
+        }
+    }
 }
 
 /// Its handle has changed.
 impl Listener for Node {
     fn hear(&self) {
         self.refresh();
-        // Even if that found nothing new: another thread may have found it, and not yet told.
+        // `refresh` finds nothing new if another thread has just made the same update. That thread may
+        // not have reached `announce` yet, and a `Backends` must hear before the handle's method returns.
         self.changed.raise();
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! Checks are always selected in the order added, which is the order in which their locks nest.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use super::node::Node;
@@ -18,6 +18,13 @@ pub(crate) struct Question {
     pub(crate) exclude: BTreeSet<Vec<u8>>,
     /// Only the verdict and the reason are wanted, so the report may leave out checks that pass.
     pub(crate) is_brief: bool,
+}
+
+/// The checks whose runs a question starts.
+pub(super) struct Selection {
+    pub(super) checks: Vec<Arc<Node>>,
+    /// Those that excuse one of `checks`.
+    pub(super) dependencies: Vec<Arc<Node>>,
 }
 
 impl Question {
@@ -45,6 +52,39 @@ impl Question {
         let nodes = registry.named(self.name.as_deref());
         let nodes = nodes.filter(|node| node.policy.concerns(self.probe));
         nodes.map(move |node| (node, if may_exclude { self.exclusion(node) } else { None }))
+    }
+
+    pub(super) fn to_run(&self, registry: &Registry) -> Selection {
+        let mut checks = Vec::with_capacity(self.capacity(registry));
+        checks.extend(self.included(registry).cloned());
+        let dependencies = self.dependencies(registry).into_iter().map(|(_, node)| node.clone());
+        Selection { checks, dependencies: dependencies.collect() }
+    }
+
+    /// The checks that excuse its own, each with the name by which `excused_by` refers to it. That may
+    /// be the name of a group, and is `None` for `excused_by_readiness`.
+    ///
+    /// No check tells another of its trouble. Whoever asks an excused check runs and reads these too,
+    /// so an excuse holds even if nothing but `/livez` is probed.
+    pub(super) fn dependencies<'a>(
+        &'a self,
+        registry: &'a Registry,
+    ) -> Vec<(Option<&'a Arc<str>>, &'a Arc<Node>)> {
+        let (mut found, mut seen) = (Vec::new(), HashSet::new());
+        for node in self.included(registry).take_while(|_| registry.has_excuses()) {
+            // `seen` keeps a thousand checks with one excuse from listing it a thousand times.
+            for name in node.label.excused_by.iter().filter(|&name| seen.insert(Some(name))) {
+                found.extend(registry.named(Some(name)).map(|node| (Some(name), node)));
+            }
+            if node.label.is_excused_by_readiness && seen.insert(None) {
+                found.extend(registry.required_for_readiness().map(|node| (None, node)));
+            }
+        }
+        found
+    }
+
+    fn included<'a>(&'a self, registry: &'a Registry) -> impl Iterator<Item = &'a Arc<Node>> {
+        self.select(registry).filter(|(_, exclusion)| exclusion.is_none()).map(|(node, _)| node)
     }
 
     /// The names to exclude that match none of its checks, sorted.

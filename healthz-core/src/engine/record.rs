@@ -1,8 +1,8 @@
 //! All that one check keeps behind its lock, and the one way to change it.
 //!
 //! Every change goes through [`Record::update`]. That takes the new verdict, and shows it to the
-//! history and the log. If an earlier answer could now be wrong, it outdates that answer while the
-//! lock is still held. Whatever would run user code is returned as [`Notifications`].
+//! history and the log. If a cached answer could now be wrong, it raises `Context::version` while the
+//! lock is still held. Whatever would run user code is returned as [`News`].
 
 use std::mem;
 use std::sync::Arc;
@@ -46,23 +46,21 @@ pub(crate) struct Record {
     effects: Effects,
 }
 
-/// Who has to hear of an update. `Node::notify` tells them.
+/// Who has to hear of an update.
 #[derive(Default)]
-#[must_use = "give them to `Node::notify` once no lock is held"]
-pub(crate) struct Notifications {
-    /// An earlier answer can no longer be served for as long as it promised.
-    pub(super) outdates_answers: bool,
+#[must_use = "give it to `Node::announce` once no lock is held"]
+pub(super) struct News {
     /// Watchers may have something to tell.
     pub(super) is_change: bool,
-    pub(super) has_ended_a_run: bool,
+    /// A run has ended, or one has begun that can time out. That wakes `Node::changed`.
+    pub(super) is_about_a_run: bool,
     /// For the hooks of `on_run`.
     pub(super) runs: Vec<RunReport>,
 }
 
-impl Notifications {
+impl News {
     fn unless_empty(self) -> Option<Self> {
-        let has_any = self.outdates_answers || self.is_change || self.has_ended_a_run;
-        has_any.then_some(self)
+        (self.is_change || self.is_about_a_run).then_some(self)
     }
 }
 
@@ -108,20 +106,17 @@ impl Record {
         wait(&self.verdict, &self.label, &self.policy, self.context.deadline, asker, now)
     }
 
-    /// Whether it is plain, without an update, that the last verdict stands.
-    pub(super) fn still_passes(&self, now: Moment) -> bool {
-        let has_live_runs = self.policy.has_runs && self.context.runtime.gone_at().is_none();
-        self.verdict.status == Status::Passing && now < self.verdict.changes_at && has_live_runs
+    /// The last verdict, unless time has outdated it or a run is due.
+    pub(super) fn current_verdict(&self, now: Moment) -> Option<&Verdict> {
+        let now = self.updated_at.max(now);
+        Some(&self.verdict).filter(|verdict| self.holds_at(now) && now < verdict.due_at)
     }
 
-    /// Its status for `peek`, unless it needs an update or a run.
-    pub(super) fn current_status(&self, now: Moment) -> Option<Status> {
-        let Verdict { changes_at, due_at, unsoftened, .. } = self.verdict;
-        let is_current = now < changes_at.min(due_at) && self.context.runtime.gone_at().is_none();
-        is_current.then_some(unsoftened)
+    fn holds_at(&self, now: Moment) -> bool {
+        now < self.verdict.changes_at && self.context.runtime.gone_at().is_none()
     }
 
-    /// From now on, a change of its standing outdates the answers of every probe.
+    /// For a check that this one excuses. From now on, a change of it is news to the watchers.
     pub(super) fn rely_on_standing(&mut self) -> Standing {
         self.is_dependency = true;
         self.standing
@@ -138,9 +133,9 @@ impl Record {
     }
 
     /// An update in which nothing happens but that time passes.
-    #[inline]
-    pub(crate) fn catch_up(&mut self, now: Moment) -> Option<Notifications> {
-        if self.still_passes(now) {
+    pub(super) fn catch_up(&mut self, now: Moment) -> Option<News> {
+        // A handle may have new values, and a failure a new excuse, so those are always read again.
+        if self.holds_at(now) && self.policy.has_runs && self.verdict.status == Status::Passing {
             return None;
         }
         self.update(now, &mut |_, _| {}).unless_empty()
@@ -151,58 +146,51 @@ impl Record {
         &mut self,
         now: Moment,
         change: &mut dyn FnMut(&mut State, Moment),
-    ) -> Notifications {
-        // The caller may have read the clock before another took the lock.
+    ) -> News {
+        // Another thread may have read the clock later and taken the lock first. Time in a `State` must
+        // not run backwards.
         let now = self.updated_at.max(now);
         self.updated_at = now;
-        let mut notifications = Notifications::default();
+        let mut news = News::default();
 
+        // Both steps can count a run: the first a timeout, and `change` a result.
         let mut counted = self.state.runs_counted();
         self.take_in_time(now);
-        self.report_run(&mut counted, &mut notifications);
+        self.report_run(&mut counted, &mut news);
         change(&mut self.state, now);
-        self.report_run(&mut counted, &mut notifications);
+        self.report_run(&mut counted, &mut news);
 
         let excuses_change_at = self.state.catch_up_excuses(&self.policy, now);
         let earlier = mem::replace(&mut self.verdict, self.state.verdict(&self.policy, now));
         self.verdict.changes_at = self.verdict.changes_at.min(excuses_change_at);
-        self.show_views(Asker::Journal, now, &mut notifications);
+        self.show_views(Asker::Journal, now, &mut news);
 
+        // A handle has no run whose end would wake its watchers, so they must hear of an earlier limit.
         let ends_sooner = self.verdict.ends_before(&earlier);
-        // No run will wake the watchers of a handle, so they must hear of its new limit.
-        notifications.is_change |=
+        news.is_change |=
             self.verdict.differs_from(&earlier) || (ends_sooner && !self.policy.has_runs);
-        let concerns_others = self.update_standing(now) && self.is_dependency;
-        notifications.is_change |= concerns_others;
-        notifications.outdates_answers = notifications.is_change || ends_sooner;
-        notifications.has_ended_a_run |=
-            earlier.underway.is_some() && earlier.underway != self.verdict.underway;
-        if notifications.outdates_answers {
-            self.context.outdate(|probe| self.is_dependency || self.policy.concerns(probe));
+        news.is_change |= self.update_standing(now) && self.is_dependency;
+        news.is_about_a_run |= earlier.underway != self.verdict.underway
+            || self.verdict.changes_at < earlier.changes_at;
+        if news.is_change || ends_sooner {
+            self.context.outdate();
         }
-        if notifications.is_change {
-            self.context.count_change();
-        }
-        notifications
+        news
     }
 
-    /// The views wait for a run to confirm that a tolerance or an excuse has ended. If `asker` does
-    /// not, it gets a failure, and so they must show one too. The state is not touched.
-    #[inline]
-    pub(super) fn show_as_answered(&mut self, asker: Asker, now: Moment) -> Option<Notifications> {
+    /// The history and the log wait for a run to confirm that a tolerance or an excuse has ended. An
+    /// `asker` that does not wait is given a failure, and so those two must show one as well.
+    pub(super) fn show_as_answered(&mut self, asker: Asker, now: Moment) -> Option<News> {
         if self.verdict.basis != Basis::ToleranceOrExcuseEnded {
             return None;
         }
-        let mut notifications = Notifications::default();
-        self.show_views(asker, now, &mut notifications);
-        if notifications.is_change {
-            self.context.count_change();
-        }
-        notifications.unless_empty()
+        let mut news = News::default();
+        self.show_views(asker, now, &mut news);
+        news.unless_empty()
     }
 
-    /// Keeps what the run in flight has measured so far.
-    #[inline]
+    /// Keeps what the run in flight has measured so far. An overdue run has been counted already, so
+    /// its values go straight to `measured`.
     pub(super) fn keep_measurements(&mut self, so_far: Vec<Measurement>) {
         let so_far = (!so_far.is_empty()).then(|| Arc::new(so_far));
         let last_started = self.state.last_run().map(|run| run.started);
@@ -213,7 +201,6 @@ impl Record {
         }
     }
 
-    #[inline]
     pub(crate) fn report(&self, now: Moment) -> CheckReport {
         let last_run = self.state.last_run();
         CheckReport {
@@ -242,7 +229,7 @@ impl Record {
 
     /// The verdict that an update would give now. It changes nothing, so nobody has to be told.
     pub(crate) fn preview(&self, now: Moment) -> Verdict {
-        if now < self.verdict.changes_at && self.context.runtime.gone_at().is_none() {
+        if self.holds_at(now) {
             return self.verdict.clone();
         }
         let (mut state, now) = (self.state.clone(), self.updated_at.max(now));
@@ -274,7 +261,7 @@ impl Record {
         }
         let mut reading = handle.read(now);
         let (lifecycle, since) = (&self.context.lifecycle, reading.since.unwrap_or(Moment::NEVER));
-        // What had stopped before the drain began is still a failure.
+        // A loop may stop when a drain begins, so that only warns. One that had stopped before still fails.
         let has_failed = self.state.is_in_outage() && !self.verdict.is_pending();
         let is_intended = |by: Moment| !has_failed && lifecycle.was_draining_at(by);
         // A task can hear the signal or the trigger of a drain, and return, before that drain begins.
@@ -293,14 +280,14 @@ impl Record {
     }
 
     /// Tells of the last run, if it has been counted since the state had `counted` runs.
-    fn report_run(&mut self, counted: &mut u64, notifications: &mut Notifications) {
+    fn report_run(&mut self, counted: &mut u64, news: &mut News) {
         if mem::replace(counted, self.state.runs_counted()) == *counted {
             return;
         }
-        notifications.has_ended_a_run = true;
+        news.is_about_a_run = true;
         self.measured = self.measuring.take();
         if let Some(run) = self.state.last_run().filter(|_| self.context.has_run_hooks()) {
-            notifications.runs.push(RunReport {
+            news.runs.push(RunReport {
                 label: self.label.clone(),
                 failure: self.state.last_outcome().clone().err(),
                 took: run.took(),
@@ -310,7 +297,7 @@ impl Record {
     }
 
     /// Shows the verdict to the history and the log, unless it is provisional for `asker`.
-    fn show_views(&mut self, asker: Asker, now: Moment, notifications: &mut Notifications) {
+    fn show_views(&mut self, asker: Asker, now: Moment, news: &mut News) {
         let last_status = self.journal.last_status();
         if self.verdict.status == Status::Passing && last_status == Some(Status::Passing) {
             return;
@@ -329,7 +316,7 @@ impl Record {
             let history = self.history.as_deref().unwrap_or(&none);
             if let Some(history) = history.followed_by(&self.verdict, now) {
                 self.history = Some(Arc::new(history));
-                notifications.is_change = true;
+                news.is_change = true;
             }
             self.journal.note(&entry, now).into_iter().for_each(post);
             Effects::of(&entry)
@@ -340,12 +327,13 @@ impl Record {
         };
         let earlier = mem::replace(&mut self.effects, effects);
         if let Some(service) = self.context.service_journal().filter(|_| effects != earlier) {
-            // The lock is held until the lines are posted, which keeps them in order.
+            // Posting under this lock keeps "service not ready" before the "service ready" of another thread.
             let mut service = service.lock();
             service.note(&entry, earlier, effects).into_iter().for_each(post);
         }
         if let Some(next_line_at) = self.journal.next_line_at() {
-            // Or cached answers would keep everyone from looking.
+            // The journal holds a line back until then. A memo that lasted longer would keep every
+            // probe from coming here to write it.
             self.verdict.changes_at = self.verdict.changes_at.min(next_line_at.if_after(now));
         }
     }

@@ -11,35 +11,30 @@ use crate::check::{Label, SHUTDOWN};
 use crate::probe::Class;
 
 /// Grows with each addition, so it keeps the order.
-type Place = u64;
+type Position = u64;
 
 /// The built-in check comes after all others.
-const LAST: Place = Place::MAX;
+const LAST: Position = Position::MAX;
 
 pub(super) struct Registry {
-    checks: BTreeMap<Place, Arc<Node>>,
-    places: HashMap<Arc<str>, Place>,
-    groups: HashMap<Arc<str>, BTreeMap<Place, Arc<Node>>>,
-    /// How many checks have `excused_by`.
+    checks: BTreeMap<Position, Arc<Node>>,
+    positions: HashMap<Arc<str>, Position>,
+    groups: HashMap<Arc<str>, BTreeMap<Position, Arc<Node>>>,
+    /// How many checks have an excuse. With none, a probe need not look for dependencies.
     excused: usize,
-    /// Grows with each addition and removal.
-    edition: u64,
+    next_position: Position,
 }
 
 impl Registry {
     pub(super) fn new(shutdown: Arc<Node>) -> Self {
-        let places = [(shutdown.label.name.clone(), LAST)].into();
+        let positions = [(shutdown.label.name.clone(), LAST)].into();
         Self {
             checks: [(LAST, shutdown)].into(),
-            places,
+            positions,
             groups: HashMap::new(),
             excused: 0,
-            edition: 0,
+            next_position: 0,
         }
-    }
-
-    pub(super) fn edition(&self) -> u64 {
-        self.edition
     }
 
     pub(super) fn len(&self) -> usize {
@@ -47,7 +42,7 @@ impl Registry {
     }
 
     pub(super) fn has_check(&self, name: &str) -> bool {
-        self.places.contains_key(name)
+        self.positions.contains_key(name)
     }
 
     pub(super) fn has_excuses(&self) -> bool {
@@ -56,9 +51,9 @@ impl Registry {
 
     /// The check or the group with this name or, without one, every check.
     pub(super) fn named(&self, name: Option<&str>) -> impl Iterator<Item = &Arc<Node>> + use<'_> {
-        let range = match name.map(|name| (name, self.places.get(name))) {
+        let range = match name.map(|name| (name, self.positions.get(name))) {
             None => self.checks.range(..),
-            Some((_, Some(&place))) => self.checks.range(place..=place),
+            Some((_, Some(&position))) => self.checks.range(position..=position),
             Some((name, None)) => self.groups.get(name).map(|it| it.range(..)).unwrap_or_default(),
         };
         range.map(|(_, node)| node)
@@ -93,12 +88,12 @@ impl Registry {
             return Err(format!("`excused_by` makes a circle: {name:?} leads back to this check"));
         }
         self.excused += usize::from(node.label.has_excuses());
-        self.edition += 1;
-        let place = self.edition;
-        self.places.insert(name.clone(), place);
-        self.checks.insert(place, node.clone());
+        let position = self.next_position;
+        self.next_position += 1;
+        self.positions.insert(name.clone(), position);
+        self.checks.insert(position, node.clone());
         for group in groups {
-            self.groups.entry(group.clone()).or_default().insert(place, node.clone());
+            self.groups.entry(group.clone()).or_default().insert(position, node.clone());
         }
         Ok(())
     }
@@ -107,18 +102,17 @@ impl Registry {
         if name == SHUTDOWN {
             return None;
         }
-        let place = self.places.remove(name)?;
-        let node = self.checks.remove(&place)?;
+        let position = self.positions.remove(name)?;
+        let node = self.checks.remove(&position)?;
         for group in &node.label.groups {
             if let Some(members) = self.groups.get_mut(group) {
-                members.remove(&place);
+                members.remove(&position);
                 if members.is_empty() {
                     self.groups.remove(group);
                 }
             }
         }
         self.excused -= usize::from(node.label.has_excuses());
-        self.edition += 1;
         Some(node)
     }
 
@@ -141,7 +135,7 @@ impl Registry {
 
     /// Gives the checks back, so that they are retired outside the lock.
     pub(super) fn clear(&mut self) -> Vec<Arc<Node>> {
-        self.places.clear();
+        self.positions.clear();
         self.groups.clear();
         std::mem::take(&mut self.checks).into_values().collect()
     }

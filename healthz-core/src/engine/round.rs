@@ -1,72 +1,138 @@
-//! Lets probes that ask the same at the same time share one wait and one snapshot, so that each
-//! costs little however many checks there are.
+//! The wait of one probe: it starts the runs that are due, waits for them, and takes a snapshot. How
+//! long each run is waited for is decided by `state::wait` alone.
 //!
-//! Sharing changes no answer. A probe joins a round only if it would have waited for the same runs
-//! and started no other, and it takes only a snapshot from after its own arrival. No probe leads a
-//! round, so one whose thread has stalled, or whose caller has hung up, holds up no other.
+//! Probes that ask the same `Question` at the same time share one `Round`, so that each costs little
+//! however many checks there are. Sharing changes no answer. A probe joins only if it would have waited
+//! for the same runs and started no other, and it takes only a snapshot from after its own arrival. No
+//! probe leads a round, so one whose thread stalls, or whose caller hangs up, holds up no other.
 
+use std::future::poll_fn;
 use std::sync::{Arc, Weak};
+use std::task::Poll;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::awaited::{Awaited, Started};
-use super::question::Question;
-use super::snapshot::Snapshot;
+use super::question::Selection;
+use super::{Engine, Node, Question, Snapshot};
 use crate::check::DEFAULT_DEADLINE;
 use crate::clock::Moment;
-use crate::state::Asker;
+use crate::state::{Asker, Verdict};
 
 /// With fewer checks, a round of one's own costs no more than looking for another.
 const FEWEST_CHECKS: usize = 32;
-/// Requests can ask ever new questions, and each probe looks through all these.
+/// A client can ask ever new questions with `exclude`, and `OpenRounds::join` looks through them all.
 const MOST_ROUNDS: usize = 256;
+/// How often a round goes back to wait for new runs. Checks can keep being added, and those with a
+/// tiny `max_age` can lapse in turn for ever.
+const MOST_FOLLOW_UPS: usize = 4;
 
 pub(super) struct Round {
     question: Question,
     /// The probe that began it, whose deadline holds for all.
-    pub(super) asker: Asker,
-    pub(super) has_dependency_runs: bool,
-    checks: usize,
-    /// That of the registry. After any addition or removal, a probe needs a round of its own.
-    edition: u64,
-    pub(super) progress: Mutex<Progress>,
+    asker: Asker,
+    progress: Mutex<Progress>,
 }
 
-pub(super) struct Progress {
-    pub(super) awaited: Awaited,
-    /// The probe's version when `awaited` was last cleared of runs that have ended.
+struct Progress {
+    runs: Runs,
+    /// `Context::version` when `runs` was last cleared of those that have ended.
     version: u64,
+    /// How often the round has gone back to wait for new runs, and when it last did.
+    follow_ups: usize,
+    followed_up_at: Moment,
     answer: Option<Snapshot>,
 }
 
 impl Round {
-    pub(super) fn new(question: Question, asker: Asker, started: Started) -> Arc<Self> {
-        let Started { awaited, checks, edition, version, has_dependency_runs, .. } = started;
-        let progress = Mutex::new(Progress { awaited, version, answer: None });
-        Arc::new(Self { question, asker, has_dependency_runs, checks, edition, progress })
+    pub(super) async fn begin(engine: &Engine, question: &Question, now: Moment) -> Arc<Self> {
+        let (round, selection) = {
+            let registry = engine.registry.read();
+            let (probe, is_single) = (question.probe, question.is_single(&registry));
+            let deadline_at = now + engine.context.deadline.duration();
+            let round = Arc::new(Self {
+                question: question.clone(),
+                asker: Asker::Probe { probe, is_single, deadline_at },
+                progress: Mutex::new(Progress {
+                    runs: Runs::NONE,
+                    version: engine.context.version(),
+                    follow_ups: 0,
+                    followed_up_at: now,
+                    answer: None,
+                }),
+            });
+            let selection = question.to_run(&registry);
+            // Under the registry's lock, so that `Engine::edit` closes this round if it adds a check.
+            if selection.checks.len() >= FEWEST_CHECKS {
+                engine.rounds.open(&round);
+            }
+            (round, selection)
+        };
+        let runs = Runs::start(selection, round.asker, now, Duration::ZERO);
+        let is_worth_a_yield = runs.is_worth_a_yield;
+        round.progress.lock().runs = runs;
+        if is_worth_a_yield {
+            // Runs that are done at once end during this yield, which spares them a timer.
+            yield_once().await;
+        }
+        round
     }
 
-    /// Whether a probe that comes now, and finds this edition and this version, may join.
-    pub(super) fn admits(&self, edition: u64, version: u64, now: Moment) -> bool {
+    /// The snapshot for a probe that `arrived` then.
+    pub(super) async fn answer(self: Arc<Self>, engine: &Engine, arrived: Moment) -> Snapshot {
+        let next_run = || self.progress.lock().runs.next_to_await();
+        let mut looks = 0;
+        loop {
+            while let Some(AwaitedRun { node, started, limit }) = next_run() {
+                // Boxed, so that the future of a probe that needs no timer stays small.
+                Box::pin(node.wait_for_run(started, limit)).await;
+            }
+            // A probe that was not polled for a long time must not take the old answer of its round.
+            let is_recent = |at| arrived <= at && Moment::now() < at + DEFAULT_DEADLINE;
+            if let Some(shared) = self.progress.lock().answer.as_ref() {
+                if is_recent(shared.taken_at) {
+                    return shared.clone();
+                }
+            }
+            let snapshot = Snapshot::take(engine, &self.question, self.asker);
+            if self.follow_up(&snapshot, &mut looks) {
+                continue;
+            }
+            if Arc::strong_count(&self) > 1 {
+                self.progress.lock().answer = Some(snapshot.clone());
+            }
+            return snapshot;
+        }
+    }
+
+    /// Starts the runs of checks that were added, or have lapsed, during the wait. True if `snapshot`
+    /// is not the answer yet.
+    fn follow_up(&self, snapshot: &Snapshot, looks: &mut usize) -> bool {
+        if snapshot.provisional.is_empty() {
+            return false;
+        }
+        let now = Moment::now();
+        let start = |node: &Arc<Node>| {
+            let verdict = node.run_if_due(now, Duration::ZERO);
+            AwaitedRun::of(node.clone(), &verdict, self.asker, now).filter(|run| now < run.limit)
+        };
+        let runs: Vec<_> = snapshot.provisional.iter().filter_map(start).collect();
+        if runs.is_empty() {
+            // The runs have ended since `snapshot` was taken, so the next snapshot has their results.
+            *looks += 1;
+            return *looks <= MOST_FOLLOW_UPS;
+        }
         let mut progress = self.progress.lock();
-        if std::mem::replace(&mut progress.version, version) != version {
-            progress.awaited.forget_ended_runs();
+        // Probes on several threads find the same runs, which must count as one follow-up.
+        if runs.iter().all(|run| run.started > progress.followed_up_at) {
+            if progress.follow_ups == MOST_FOLLOW_UPS {
+                return false;
+            }
+            progress.follow_ups += 1;
+            progress.followed_up_at = Moment::now();
         }
-        edition == self.edition && now < progress.awaited.due_at && !progress.awaited.is_empty()
-    }
-
-    /// Leaves `snapshot` for the other probes of this round, if there are any.
-    pub(super) fn share_answer(self: &Arc<Self>, snapshot: &Snapshot) {
-        if Arc::strong_count(self) > 1 {
-            self.progress.lock().answer = Some(snapshot.clone());
-        }
-    }
-
-    /// What another probe has read since this one arrived, unless that is long ago.
-    pub(super) fn shared_answer(&self, arrived: Moment) -> Option<Snapshot> {
-        let answer = self.progress.lock().answer.clone()?;
-        let is_recent = Moment::now() < answer.taken_at + DEFAULT_DEADLINE;
-        (answer.taken_at >= arrived && is_recent).then_some(answer)
+        progress.runs.in_flight.extend(runs);
+        true
     }
 }
 
@@ -75,19 +141,143 @@ impl Round {
 pub(super) struct OpenRounds(Mutex<Vec<Weak<Round>>>);
 
 impl OpenRounds {
-    pub(super) fn offer(&self, round: &Arc<Round>) {
-        if round.checks >= FEWEST_CHECKS {
-            let mut rounds = self.0.lock();
-            rounds.retain(|round| round.strong_count() > 0);
-            if rounds.len() == MOST_ROUNDS {
-                rounds.remove(0);
-            }
-            rounds.push(Arc::downgrade(round));
+    fn open(&self, round: &Arc<Round>) {
+        let mut rounds = self.0.lock();
+        rounds.retain(|round| round.strong_count() > 0);
+        if rounds.len() == MOST_ROUNDS {
+            rounds.remove(0);
         }
+        rounds.push(Arc::downgrade(round));
     }
 
-    pub(super) fn newest(&self, question: &Question) -> Option<Arc<Round>> {
-        let rounds = self.0.lock();
-        rounds.iter().rev().filter_map(Weak::upgrade).find(|round| round.question == *question)
+    pub(super) fn clear(&self) {
+        self.0.lock().clear();
     }
+
+    /// The newest round of `question`, if it still waits and none of its checks has fallen due.
+    pub(super) fn join(
+        &self,
+        question: &Question,
+        version: u64,
+        now: Moment,
+    ) -> Option<Arc<Round>> {
+        let is_same = |round: &Arc<Round>| round.question == *question;
+        let round = self.0.lock().iter().rev().filter_map(Weak::upgrade).find(is_same)?;
+        let mut progress = round.progress.lock();
+        // The end of a run raises the version, so under the same version none has ended.
+        if std::mem::replace(&mut progress.version, version) != version {
+            progress.runs.forget_ended();
+        }
+        let may_join = now < progress.runs.due_at && !progress.runs.in_flight.is_empty();
+        may_join.then(|| round.clone())
+    }
+}
+
+/// A run, and until when it is waited for.
+#[derive(Clone)]
+struct AwaitedRun {
+    node: Arc<Node>,
+    started: Moment,
+    limit: Moment,
+}
+
+impl AwaitedRun {
+    /// The run that `verdict` has under way. Its `limit` is `now` if `asker` does not wait for it.
+    fn of(node: Arc<Node>, verdict: &Verdict, asker: Asker, now: Moment) -> Option<Self> {
+        let started = verdict.underway?;
+        let limit = node.wait(verdict, asker, now).until().unwrap_or(now);
+        Some(Self { node, started, limit })
+    }
+
+    /// The earliest moment at which the check's next run can be due, if this one lasts `until` then.
+    fn next_due_at(&self, until: Moment) -> Moment {
+        until + self.node.policy.shortest_ttl()
+    }
+}
+
+/// The runs in flight for one question.
+pub(super) struct Runs {
+    in_flight: Vec<AwaitedRun>,
+    /// When the first check that is not in `in_flight` can fall due.
+    due_at: Moment,
+    /// When time alone can first change a verdict, as by a timeout.
+    changes_at: Moment,
+    /// A run is waited for, or that of a dependency has just begun.
+    is_worth_a_yield: bool,
+}
+
+impl Runs {
+    const NONE: Self = Self {
+        in_flight: Vec::new(),
+        due_at: Moment::NEVER,
+        changes_at: Moment::NEVER,
+        is_worth_a_yield: false,
+    };
+
+    /// Starts each run that is due, unless the check's last one began less than `pause` ago.
+    pub(super) fn start(selection: Selection, asker: Asker, now: Moment, pause: Duration) -> Self {
+        let checks = selection.checks.len();
+        let mut runs = Self { in_flight: Vec::with_capacity(checks), ..Self::NONE };
+        for (index, node) in selection.checks.into_iter().chain(selection.dependencies).enumerate()
+        {
+            let is_dependency = index >= checks;
+            runs.is_worth_a_yield |= is_dependency && now >= node.lock().verdict().due_at;
+            let verdict = node.run_if_due(now, pause);
+            runs.due_at = runs.due_at.min(verdict.due_at);
+            runs.changes_at = runs.changes_at.min(verdict.changes_at);
+            let Some(mut run) = AwaitedRun::of(node, &verdict, asker, now) else { continue };
+            if is_dependency {
+                // Nobody waits for this run. It is listed since its end makes the next one due.
+                run.limit = now;
+            }
+            runs.is_worth_a_yield |= now < run.limit;
+            runs.in_flight.push(run);
+        }
+        runs
+    }
+
+    /// The earliest moment at which a run can fall due or time out.
+    pub(super) fn look_again_at(&self, now: Moment) -> Moment {
+        let after_these = self.in_flight.iter().map(|run| run.next_due_at(now));
+        after_these.fold(self.due_at.min(self.changes_at), Moment::min)
+    }
+
+    /// A run stays in the list until it ends or reaches its limit, so every probe of the round sees it.
+    fn next_to_await(&mut self) -> Option<AwaitedRun> {
+        while let Some(run) = self.in_flight.last() {
+            let mut ran_until = run.started;
+            if run.node.is_underway(run.started) {
+                ran_until = Moment::now();
+                if ran_until < run.limit {
+                    return Some(run.clone());
+                }
+            }
+            self.due_at = self.due_at.min(run.next_due_at(ran_until));
+            self.in_flight.pop();
+        }
+        None
+    }
+
+    fn forget_ended(&mut self) {
+        self.in_flight.retain(|run| {
+            let is_underway = run.node.is_underway(run.started);
+            if !is_underway {
+                self.due_at = self.due_at.min(run.next_due_at(run.started));
+            }
+            is_underway
+        });
+    }
+}
+
+/// Goes to the back of the executor's queue. tokio's `yield_now` would also poll the I/O driver.
+async fn yield_once() {
+    let mut has_yielded = false;
+    poll_fn(|cx| {
+        if std::mem::replace(&mut has_yielded, true) {
+            return Poll::Ready(());
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
 }

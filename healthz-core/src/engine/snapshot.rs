@@ -6,14 +6,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use parking_lot::RwLock;
-
-use super::context::Context;
-use super::dependencies::dependencies;
-use super::node::Node;
-use super::question::Question;
-use super::record::{Notifications, Record};
+use super::record::{News, Record};
 use super::registry::Registry;
+use super::{Engine, Node, Question};
 use crate::clock::Moment;
 use crate::probe::Status;
 use crate::report::{CheckReport, Report};
@@ -25,7 +20,7 @@ pub(crate) struct Snapshot {
     /// `None` if the probe asks no check or group of that name.
     pub(crate) report: Option<Report>,
     pub(super) taken_at: Moment,
-    /// The probe's version from before the checks were read.
+    /// `Context::version` from before the checks were read.
     pub(super) version: u64,
     /// When time alone could first change it, and when a run first falls due.
     pub(super) changes_at: Moment,
@@ -42,17 +37,14 @@ impl Snapshot {
         self.report.expect("only a question with a name can go unanswered")
     }
 
-    pub(super) fn take(
-        context: &Context,
-        registry: &RwLock<Registry>,
-        question: &Question,
-        asker: Asker,
-    ) -> Self {
-        let registry = registry.read();
-        let version = context.rely_on_version(question.probe);
+    pub(super) fn take(engine: &Engine, question: &Question, asker: Asker) -> Self {
+        let registry = engine.registry.read();
+        // Before any check is read, so that a change during the reading ends this snapshot's memo.
+        let version = engine.context.version();
         let mut draft = Draft::new(question, asker, question.is_single(&registry), version);
-        // One at a time and ahead of the rest, since their locks would not nest in order.
-        for (name, node) in dependencies(question, &registry) {
+        // Each dependency is locked alone, before the rest. It can be anywhere in the registry, so
+        // holding its lock too would break the order in which the locks of nodes nest.
+        for (name, node) in question.dependencies(&registry) {
             draft.read_dependency(name, node);
         }
         let mut held = Vec::with_capacity(question.capacity(&registry));
@@ -77,8 +69,8 @@ impl Snapshot {
         let unmatched = question.unmatched(&registry);
         drop(registry);
 
-        let Draft { mut snapshot, checks, is_single, notifications, .. } = draft;
-        notifications.into_iter().for_each(|(node, found)| node.notify(found));
+        let Draft { mut snapshot, checks, is_single, news, .. } = draft;
+        news.into_iter().for_each(|(node, found)| node.announce(found));
         if is_known {
             let report = snapshot.report.insert(Report::of(checks));
             (report.is_single, report.unmatched) = (is_single, unmatched);
@@ -96,7 +88,7 @@ struct Draft<'a> {
     checks: Vec<CheckReport>,
     /// By the name that `dependencies` gives.
     dependencies: BTreeMap<Option<Arc<str>>, Dependencies>,
-    notifications: Vec<(Arc<Node>, Notifications)>,
+    news: Vec<(Arc<Node>, News)>,
 }
 
 impl<'a> Draft<'a> {
@@ -110,8 +102,8 @@ impl<'a> Draft<'a> {
             is_awaited: false,
             provisional: Vec::new(),
         };
-        let (checks, dependencies, notifications) = Default::default();
-        Self { question, asker, is_single, snapshot, checks, dependencies, notifications }
+        let (checks, dependencies, news) = Default::default();
+        Self { question, asker, is_single, snapshot, checks, dependencies, news }
     }
 
     fn read_dependency(&mut self, name: Option<&Arc<str>>, node: &Arc<Node>) {
@@ -140,12 +132,14 @@ impl<'a> Draft<'a> {
     fn read(&mut self, node: &Arc<Node>, record: &mut Record) {
         let (probe, now) = (self.question.probe, self.snapshot.taken_at);
         self.catch_up(node, record);
+        // `/livez` lists a readiness check only once its `restart_after` has passed.
         let is_hidden = node.policy.counts_only_for_restart(probe)
             && !record.verdict().causes_restart(&node.label)
             && !self.is_single;
         if is_hidden {
             return;
         }
+        // A memo must not spare the next probe a wait for a run that may bring a newer result.
         let next_probe =
             Asker::Probe { probe, is_single: self.is_single, deadline_at: Moment::NEVER };
         self.snapshot.is_awaited |= record.wait(next_probe, now) != Wait::No;
@@ -153,7 +147,7 @@ impl<'a> Draft<'a> {
             return;
         }
 
-        self.notify_later(node, record.show_as_answered(self.asker, now));
+        self.announce_later(node, record.show_as_answered(self.asker, now));
         let (mut check, verdict) = (record.report(now), record.verdict());
         if let Wait::ForUsable(until) = record.wait(self.asker, now) {
             self.snapshot.provisional.push(node.clone());
@@ -170,19 +164,20 @@ impl<'a> Draft<'a> {
 
     /// Brings a check up to the snapshot's moment. The snapshot holds no longer than its verdict.
     fn catch_up(&mut self, node: &Arc<Node>, record: &mut Record) {
-        self.notify_later(node, record.catch_up(self.snapshot.taken_at));
+        self.announce_later(node, record.catch_up(self.snapshot.taken_at));
         self.snapshot.changes_at = self.snapshot.changes_at.min(record.verdict().changes_at);
         self.snapshot.due_at = self.snapshot.due_at.min(record.verdict().due_at);
     }
 
-    fn notify_later(&mut self, node: &Arc<Node>, found: Option<Notifications>) {
+    fn announce_later(&mut self, node: &Arc<Node>, found: Option<News>) {
         if let Some(found) = found {
-            self.notifications.push((node.clone(), found));
+            self.news.push((node.clone(), found));
         }
     }
 }
 
-/// So that a watcher sees no change that no probe would see. A new check has no such past.
+/// Replaces a provisional verdict by the last one in the history, so that a watcher sees no change that
+/// a probe would have waited past. A new check has no history, and stays provisional.
 fn show_as_it_last_was(check: &mut CheckReport) {
     let last = check.history().next_back().cloned();
     if let Some(last) = last {

@@ -1,70 +1,27 @@
-//! Starts the runs of a check, and has the task in which they happen.
+//! The task in which the runs of one check happen.
 //!
 //! A run belongs to its check and not to whoever asked, so there is one at a time, and a caller that
 //! hangs up does not cancel it. A check has at most one task. That stays from one run to the next,
 //! since waking a task costs far less than making one. If the runtime drops it, its run fails.
 
-use std::mem;
+use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::task::Poll;
 use std::time::Duration;
 
+use futures_util::future::{Either, select};
+
 use super::node::Node;
-use super::run::run;
 use crate::check::shortest_wait;
 use crate::clock::Moment;
 use crate::failure::{Failure, Outcome};
-use crate::measure::Measurement;
+use crate::measure::{Measurement, collect};
 use crate::source::AnySource;
-use crate::state::{Phase, Verdict};
+use crate::state::Phase;
 
-impl Node {
-    /// Begins to listen to its handle, or begins its background runs.
-    pub(crate) fn start(self: &Arc<Self>) {
-        if let Some(AnySource::Handle(handle)) = &self.lock().source {
-            handle.changed().listen(Arc::downgrade(self) as _);
-        }
-        self.refresh();
-        if self.policy.background && self.context.runtime.is_known() {
-            self.run_if_due(Moment::now(), Duration::ZERO);
-        }
-    }
-
-    /// Starts a run if one is due and the last began at least `pause` ago. Gives the verdict as the
-    /// run begins.
-    pub(crate) fn run_if_due(self: &Arc<Self>, now: Moment, pause: Duration) -> Verdict {
-        let mut record = self.lock();
-        if now < record.verdict().due_at && record.still_passes(now) {
-            return record.verdict().clone();
-        }
-        let mut has_begun = false;
-        let notifications = record.update(now, &mut |state, now| {
-            let is_rested = state.last_run().is_none_or(|run| now >= run.started + pause);
-            let is_due = is_rested && now >= state.due_at(&self.policy, now);
-            has_begun =
-                is_due && state.begin_run(&self.policy, self.is_in_source.load(Relaxed), now);
-        });
-        let needs_task = has_begun && !mem::replace(&mut record.has_task, true);
-        let verdict = record.verdict().clone();
-        drop(record);
-
-        if needs_task {
-            let task = Task { node: self.clone(), source: None, is_in_charge: true };
-            self.context.runtime.spawn(Box::pin(task.serve()));
-        } else if has_begun {
-            self.wake_task.notify_one();
-        }
-        self.notify(notifications);
-        verdict
-    }
-
-    /// Resolves at `limit`, or sooner if there will be no more runs.
-    async fn sleep_until(&self, limit: Moment) {
-        limit.wait_for(self.changed.until(|| self.lock().state().phase().is_final())).await;
-    }
-}
-
-struct Task {
+pub(super) struct Task {
     node: Arc<Node>,
     /// Taken from the node for each run, so that removing the check cannot drop it meanwhile.
     source: Option<AnySource>,
@@ -73,8 +30,13 @@ struct Task {
 }
 
 impl Task {
-    async fn serve(mut self) {
-        // Without a runtime of its own, each run belongs on that of its caller.
+    pub(super) fn new(node: Arc<Node>) -> Self {
+        Self { node, source: None, is_in_charge: true }
+    }
+
+    pub(super) async fn serve(mut self) {
+        // A `Health` that was built outside tokio runs on each caller's runtime. That may be gone by
+        // the next probe, so the task does not stay.
         let stays = self.node.policy.background || self.node.context.runtime.is_known();
         while self.is_in_charge {
             let (outcome, measured) = self.run().await;
@@ -85,24 +47,44 @@ impl Task {
             }
         }
         if let Some(source) = self.source.take() {
-            // The check was removed, so the destructor is ours. Probes may share this thread.
+            // The check was removed during its run. The source's destructor is user code that may
+            // block, and probes may share this thread.
             tokio::task::spawn_blocking(|| drop(source));
         }
     }
 
+    /// One call of the source. A panic is caught, in its future and in that future's destructor, and a
+    /// hang is cut short at the timeout.
     async fn run(&mut self) -> (Outcome, Vec<Measurement>) {
         let started = self.take_source();
         let (Some(started), Some(AnySource::Run(source))) = (started, &self.source) else {
-            // It timed out or was removed before this task got to it.
+            // The run timed out, or the check was removed, before the runtime got to this task.
             return (Err(Failure::timeout()), Vec::new());
         };
         let node = &self.node;
-        // Another thread may be the one to count its timeout, and needs its values then.
-        let keep = |so_far: &[_]| node.lock().keep_measurements(so_far.to_vec());
-        // Timers are boxed when they are needed, so that the task of an idle check is small.
-        let timeout =
-            async move { Box::pin(node.sleep_until(started + node.policy.timeout)).await };
-        run(&**source, &node.is_in_source, timeout, keep).await
+        // `select` does not poll this for a run that is done at once, so most runs allocate no timer.
+        let timeout = async { Box::pin(self.sleep_until(started + node.policy.timeout)).await };
+        let mut limited = pin!(async {
+            match select(source.run(), pin!(timeout)).await {
+                Either::Left((outcome, _)) => outcome,
+                Either::Right(_) => Err(Failure::timeout()),
+            }
+        });
+        let (mut measured, mut kept) = (Vec::new(), Vec::new());
+        let outcome = poll_fn(|cx| {
+            node.is_in_source.store(true, Relaxed);
+            let polled = collect(&mut measured, || limited.as_mut().poll(cx));
+            node.is_in_source.store(false, Relaxed);
+            let polled = polled.unwrap_or_else(|panic| Poll::Ready(Err(panic)));
+            // A probe on another thread may be the one to count this run's timeout, and needs the
+            // values so far in the record then.
+            if polled.is_pending() && measured != kept {
+                kept.clone_from(&measured);
+                node.lock().keep_measurements(measured.clone());
+            }
+            polled
+        });
+        (outcome.await, measured)
     }
 
     /// Gives the start of the run to make, unless it is too late for that.
@@ -117,28 +99,36 @@ impl Task {
     fn end_run(&mut self, outcome: Outcome, measured: Vec<Measurement>, stays: bool) -> Phase {
         let (mut record, policy) = (self.node.lock(), &self.node.policy);
         record.keep_measurements(measured);
-        let notifications = record.update(Moment::now(), &mut |state, now| {
+        let news = record.update(Moment::now(), &mut |state, now| {
             state.finish_run(policy, outcome.clone(), now);
             state.enter(if stays && policy.background { Phase::Resting } else { Phase::Idle });
         });
         let phase = record.state().phase();
+        // After `retire`, the source stays with this task, which drops it in `serve`.
         if phase != Phase::Removed && self.source.is_some() {
             record.source = self.source.take();
         }
         self.is_in_charge = stays && !phase.is_final();
         record.has_task = self.is_in_charge;
         drop(record);
-        self.node.notify(notifications);
+        self.node.announce(news);
         phase
+    }
+
+    /// Resolves at `limit`, or sooner if there will be no more runs.
+    async fn sleep_until(&self, limit: Moment) {
+        let is_over = || self.node.lock().state().phase().is_final();
+        limit.wait_for(self.node.changed.until(is_over)).await;
     }
 
     /// Waits for the next background run, and begins it.
     async fn rest(&self) {
-        self.node.sleep_until(Moment::now() + jittered(self.node.policy.pass.fresh)).await;
+        self.sleep_until(Moment::now() + jittered(self.node.policy.pass.fresh)).await;
         self.node.update(&mut |state, started| state.enter(Phase::Running { started }));
     }
 }
 
+/// The runtime is shutting down, and drops the task.
 impl Drop for Task {
     fn drop(&mut self) {
         if self.is_in_charge {

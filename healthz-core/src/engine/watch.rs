@@ -14,10 +14,7 @@ use futures_util::future::select;
 use futures_util::stream::{self, BoxStream, FusedStream, Stream, StreamExt};
 use tokio::sync::oneshot;
 
-use super::awaited::start_due_runs;
-use super::checks::Engine;
-use super::question::Question;
-use super::snapshot::Snapshot;
+use super::{Engine, Question, Snapshot};
 use crate::clock::Moment;
 use crate::failure::Failure;
 use crate::log::flush_log;
@@ -63,39 +60,26 @@ impl<T> fmt::Debug for Watch<T> {
     }
 }
 
-impl Engine {
-    /// The answer to `question`, then each different one, and a new one after `repeat` without any.
-    pub(crate) fn watch(
-        self: Arc<Self>,
-        question: Question,
-        repeat: Duration,
-    ) -> BoxStream<'static, Option<Report>> {
-        let repeat = repeat.max(SHORTEST_PAUSE);
-        let mut watcher = Watcher {
-            engine: self,
-            question,
-            repeat,
-            repeat_at: Moment::NEVER,
-            last: None,
-            keeper: None,
-        };
-        watcher.keep_running();
-        let next = async |mut watcher: Watcher| Some((watcher.next().await?, watcher));
-        stream::unfold(watcher, next).boxed()
-    }
+/// The answer to `question`, then each different one, and a new one after `repeat` without any.
+pub(crate) fn watch(
+    engine: Arc<Engine>,
+    question: Question,
+    repeat: Duration,
+) -> Watch<Option<Report>> {
+    let (repeat, repeat_at) = (repeat.max(SHORTEST_PAUSE), Moment::NEVER);
+    let mut watcher = Watcher { engine, question, repeat, repeat_at, last: None, keeper: None };
+    watcher.spawn_keeper();
+    let next = async |mut watcher: Watcher| Some((watcher.next().await?, watcher));
+    Watch::new(stream::unfold(watcher, next))
+}
 
-    /// Starts the runs that fall due, as a steady prober would.
-    async fn keep_running(&self, question: &Question) {
-        while !self.context.is_closed() {
-            let now = Moment::now();
-            let Self { context, registry, .. } = self;
-            let started =
-                start_due_runs(context, registry, question, Asker::Watcher, now, SHORTEST_PAUSE);
-            // It also looks when a run times out, since that run's task may be stalled.
-            let outdated = self.context.until_outdated(question.probe, started.version);
-            started.awaited.due_at.min(started.changes_at).wait_for(outdated).await;
-            (now + SHORTEST_PAUSE).wait_for(self.context.closed()).await;
-        }
+/// Starts the runs that fall due, as a steady prober would.
+async fn keep_running(engine: &Engine, question: &Question) {
+    while !engine.context.is_closed() {
+        let (changed, now) = (engine.context.changed.next(), Moment::now());
+        // It also looks when a run times out, since that run's task may be stalled and count nothing.
+        engine.start_due_runs(question, SHORTEST_PAUSE).wait_for(changed).await;
+        (now + SHORTEST_PAUSE).wait_for(engine.context.closed()).await;
     }
 }
 
@@ -104,31 +88,33 @@ struct Watcher {
     question: Question,
     repeat: Duration,
     repeat_at: Moment,
+    /// What it last told. The inner `None` is for a name that no check has.
     last: Option<Option<Report>>,
     /// Dropping it ends the task that keeps the checks running while nobody reads.
     keeper: Option<oneshot::Sender<()>>,
 }
 
 impl Watcher {
-    fn keep_running(&mut self) {
+    fn spawn_keeper(&mut self) {
         if self.keeper.as_ref().is_none_or(oneshot::Sender::is_closed) {
             let (keeper, dropped) = oneshot::channel();
             self.keeper = Some(keeper);
             let (engine, question) = (self.engine.clone(), self.question.clone());
-            // A watcher on a thread of its own then sees runs time out on a stalled runtime.
+            // On the caller's runtime, so that a watcher with a thread of its own still sees runs time out
+            // while the app's runtime is stalled.
             self.engine.context.runtime.spawn_here(Box::pin(async move {
-                select(dropped, pin!(engine.keep_running(&question))).await;
+                select(dropped, pin!(keep_running(&engine, &question))).await;
             }));
         }
     }
 
     async fn next(&mut self) -> Option<Option<Report>> {
-        self.keep_running();
+        self.spawn_keeper();
         let report = match &self.last {
             None => self.engine.ask(&self.question).await.report,
             Some(last) => self.next_after(last.as_ref()).await,
         };
-        // The reader may end the process over this report.
+        // The reader may exit the process over this report, and the log should have its cause first.
         flush_log();
         self.repeat_at = Moment::now() + self.repeat;
         (!self.engine.context.is_closed()).then(|| self.last.insert(report).clone())
@@ -140,24 +126,24 @@ impl Watcher {
         let context = &engine.context;
         loop {
             // It waits for no run, since a slow one must not hold back news of the other checks.
-            let changes = context.changes();
-            let snapshot = Snapshot::take(context, &engine.registry, question, Asker::Watcher);
+            let changed = context.changed.next();
+            let snapshot = Snapshot::take(engine, question, Asker::Watcher);
             let (now, report) = (snapshot.taken_at, snapshot.report);
             let repeats = now >= self.repeat_at
                 && !report.iter().flat_map(Report::checks).any(|check| check.is_provisional);
             if context.is_closed() || repeats || is_news(last, report.as_ref()) {
                 return report;
             }
-            // Nothing here depends on the keeper, whose runtime may be idle or stalled.
+            // The keeper's runtime may be idle or stalled, so this loop starts the runs and sets a timer too.
             let mut look_again_at = snapshot.changes_at.min(self.repeat_at.if_after(now));
             for node in &snapshot.provisional {
                 if node.run_if_due(now, SHORTEST_PAUSE).underway.is_none() {
                     look_again_at = look_again_at.min(now + SHORTEST_PAUSE);
                 }
             }
-            let changed = pin!(look_again_at.wait_for(context.until_changed(changes)));
+            let changed = pin!(look_again_at.wait_for(changed));
             if context.runtime.is_known() || tokio::runtime::Handle::try_current().is_ok() {
-                select(changed, pin!(engine.keep_running(question))).await;
+                select(changed, pin!(keep_running(engine, question))).await;
             } else {
                 changed.await;
             }

@@ -9,6 +9,8 @@ use super::{Health, Owner};
 use crate::check::{Check, Options, Overrides};
 use crate::engine::{Context, Engine};
 use crate::error::ConfigError;
+use crate::journal::ServiceJournal;
+use crate::state::Deadline;
 
 /// Declares the checks of a [`Health`] and their defaults. The order of the calls does not matter,
 /// except that checks are listed in the order given. The defaults skip handles.
@@ -92,7 +94,8 @@ impl HealthBuilder {
         }
         let overrides = overrides.resolve(checks.iter().map(|check| &**check.name()))?;
         let defaults = overrides.defaults.or(defaults);
-        let context = Context::of_service(runtime, deadline);
+        let deadline = deadline.map_or(Deadline::Default, Deadline::Set);
+        let context = Context::new(runtime, deadline, Some(ServiceJournal::default()));
         let health = Health(Arc::new(Owner {
             lifecycle: context.lifecycle.clone(),
             engine: Arc::new(Engine::new(context)),

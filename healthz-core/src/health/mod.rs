@@ -13,7 +13,7 @@ use futures_util::StreamExt;
 
 pub use self::builder::HealthBuilder;
 use crate::check::{Check, Options, Overrides, ValidCheck};
-use crate::engine::{Engine, Memo, Question, Snapshot, Watch};
+use crate::engine::{Engine, Memos, Question, Snapshot, Watch, watch};
 use crate::error::ConfigError;
 use crate::lifecycle::Lifecycle;
 use crate::log::flush_log;
@@ -33,7 +33,7 @@ struct Owner {
     lifecycle: Arc<Lifecycle>,
     defaults: Options,
     overrides: Overrides,
-    statuses: [Memo<Status>; Probe::ALL.len()],
+    statuses: Memos<Probe, Status>,
 }
 
 impl Drop for Owner {
@@ -81,13 +81,12 @@ impl Health {
     /// The verdict of [`report`](Self::report) alone. From the cache, it costs the same however many
     /// checks there are.
     pub async fn status(&self, probe: Probe) -> Status {
-        let (engine, memo) = (self.engine(), &self.0.statuses[probe as usize]);
-        if let Some(status) = memo.get(&engine.context, probe) {
+        if let Some(status) = self.0.statuses.get(self.engine(), None, &probe) {
             return status;
         }
         let snapshot = self.ask(&Question { is_brief: true, ..Question::probe(probe) }).await;
         let status = snapshot.report.as_ref().map_or(Status::Failing, Report::status);
-        memo.set(&snapshot, &status);
+        self.0.statuses.set(&snapshot, None, probe, &status);
         status
     }
 
@@ -146,14 +145,14 @@ impl Health {
     /// Like [`watch`](Self::watch), with a new report also after each `interval` without a change,
     /// for a reader that shows ages or measured values. That is at most ten times a second.
     pub fn watch_every(&self, probe: Probe, interval: Duration) -> Watch {
-        let reports = self.0.engine.clone().watch(Question::probe(probe), interval);
+        let reports = watch(self.0.engine.clone(), Question::probe(probe), interval);
         Watch::new(reports.filter_map(std::future::ready))
     }
 
     /// Like [`watch`](Self::watch), for one check or group of any class. The stream gives `None` in
     /// place of a report when there is none of that name, and goes on in case one is added.
     pub fn watch_named(&self, name: impl Into<String>) -> Watch<Option<Report>> {
-        Watch::new(self.0.engine.clone().watch(Question::named(name.into()), Duration::MAX))
+        watch(self.0.engine.clone(), Question::named(name.into()), Duration::MAX)
     }
 
     /// Calls `hook` after each run of each check, from now on. This starts no run, and handles have

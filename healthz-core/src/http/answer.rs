@@ -40,7 +40,7 @@ impl Answer {
 impl Future for Answer {
     type Output = Reply;
 
-    #[inline(always)]
+    #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Reply> {
         match &mut self.get_mut().0 {
             State::Ready(reply) => {

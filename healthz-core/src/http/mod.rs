@@ -5,8 +5,6 @@ mod details;
 mod endpoints;
 mod format;
 mod identity;
-mod inquiry;
-mod memos;
 mod method;
 mod own_route;
 mod paths;
@@ -15,6 +13,7 @@ mod reply;
 mod request;
 mod responder;
 mod route;
+mod view;
 
 pub use self::answer::Answer;
 pub use self::details::Details;

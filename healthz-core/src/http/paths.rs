@@ -16,7 +16,7 @@ pub(super) enum Target<'a> {
 }
 
 /// One of the default routes.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Root {
     Healthz,
     Livez,
@@ -49,14 +49,6 @@ impl Endpoints {
     /// Every request for the app pays for this, so it compares bytes and nothing else.
     #[inline]
     pub(super) fn target<'a>(&'a self, path: &'a str) -> Option<Target<'a>> {
-        if self.own_routes.is_empty() {
-            return self.default_target(path);
-        }
-        self.any_target(path)
-    }
-
-    #[inline(never)]
-    fn any_target<'a>(&'a self, path: &'a str) -> Option<Target<'a>> {
         let Some(own) = self.own_routes.iter().find(|own| own.path == path) else {
             return self.default_target(path);
         };
@@ -66,7 +58,7 @@ impl Endpoints {
         })
     }
 
-    #[inline(always)]
+    #[inline]
     fn default_target<'a>(&self, path: &'a str) -> Option<Target<'a>> {
         let path = if self.prefix.is_empty() { path } else { path.strip_prefix(&*self.prefix)? };
         let (root, rest) = match path.as_bytes().get(1)? {

@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 use std::fmt::Display;
-use std::sync::Arc;
 
 use bytes::Bytes;
 use serde::Serialize;
@@ -27,21 +26,14 @@ use crate::text::OneLine;
 /// assert_eq!(reply.body(), br#"["db"]"#);
 /// assert!(reply.headers().any(|header| header == ("retry-after", "5")));
 /// ```
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Reply {
     status: u16,
-    headers: HeaderList,
+    headers: Cow<'static, [Header]>,
     body: Bytes,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-enum HeaderList {
-    Static(StaticHeaders),
-    Changed(Arc<[Header]>),
-}
-
 type Header = (Cow<'static, str>, Cow<'static, str>);
-type StaticHeaders = &'static [(&'static str, &'static str)];
 
 impl Reply {
     /// A reply with `value` as its body, of the type `application/json`.
@@ -97,22 +89,13 @@ impl Reply {
     /// Only the reply to `HEAD` has a `content-length`, which is the length of the body that was
     /// left out. For other replies the server counts the body.
     pub fn headers(&self) -> impl Iterator<Item = (&str, &str)> {
-        let (fixed, changed): (StaticHeaders, &[Header]) = match &self.headers {
-            HeaderList::Static(headers) => (headers, &[]),
-            HeaderList::Changed(headers) => (&[], headers),
-        };
-        fixed.iter().copied().chain(changed.iter().map(|(name, value)| (&**name, &**value)))
+        self.headers.iter().map(|(name, value)| (&**name, &**value))
     }
 
-    /// The same as [`headers`](Self::headers), if they are one of the few sets that most replies
-    /// share. An adapter that cares for speed can convert each set once, and recognise it by its
-    /// address.
-    #[inline]
-    pub fn static_headers(&self) -> Option<&'static [(&'static str, &'static str)]> {
-        match self.headers {
-            HeaderList::Static(headers) => Some(headers),
-            HeaderList::Changed(_) => None,
-        }
+    /// Like [`headers`](Self::headers), for an adapter whose framework takes a `&'static str` without
+    /// a copy.
+    pub fn raw_headers(&self) -> &[(Cow<'static, str>, Cow<'static, str>)] {
+        &self.headers
     }
 
     /// The body. It is empty in the replies to `HEAD` and `OPTIONS`.
@@ -133,7 +116,7 @@ impl Reply {
             200..600 => (content, body.into()),
             _ => return Self::broken(format!("its status {status} is not from 200 to 599")),
         };
-        Self { status, headers: HeaderList::Static(content.headers()), body }
+        Self { status, headers: content.headers().into(), body }
     }
 
     /// What is sent in place of a reply that the app could not make. Only the log gets the cause.
@@ -144,27 +127,14 @@ impl Reply {
     }
 
     pub(super) fn with_header(self, name: Cow<'static, str>, value: Cow<'static, str>) -> Self {
-        let mut headers: Vec<Header> = match self.headers {
-            HeaderList::Static(headers) => {
-                headers.iter().map(|&(name, value)| (name.into(), value.into())).collect()
-            }
-            HeaderList::Changed(headers) => headers.to_vec(),
-        };
+        let mut headers = self.headers.into_owned();
         headers.retain(|(earlier, _)| *earlier != name);
         headers.push((name, value));
-        Self { headers: HeaderList::Changed(headers.into()), ..self }
+        Self { headers: headers.into(), ..self }
     }
 
     pub(super) fn without_body(self) -> Self {
         Self { body: Bytes::new(), ..self }
-    }
-}
-
-// By hand, since the derived one is not inlined into the adapters' fast path.
-impl Clone for Reply {
-    #[inline(always)]
-    fn clone(&self) -> Self {
-        Self { status: self.status, headers: self.headers.clone(), body: self.body.clone() }
     }
 }
 
@@ -193,17 +163,22 @@ pub(super) enum Content {
 }
 
 impl Content {
-    fn headers(self) -> StaticHeaders {
-        const NO_STORE: (&str, &str) = ("cache-control", "no-store");
-        const NO_SNIFF: (&str, &str) = ("x-content-type-options", "nosniff");
-        // A static, so that each set has one address. In the order of the variants.
-        static SETS: [StaticHeaders; 5] = [
-            &[NO_STORE, NO_SNIFF],
-            &[("content-type", "application/json"), NO_STORE, NO_SNIFF],
-            &[("content-type", "text/plain; charset=utf-8"), NO_STORE, NO_SNIFF],
-            &[("content-type", "application/health+json"), NO_STORE, NO_SNIFF],
-            &[("content-type", "text/html; charset=utf-8"), NO_STORE, NO_SNIFF],
-        ];
-        SETS[self as usize]
+    fn headers(self) -> &'static [Header] {
+        const fn header(name: &'static str, value: &'static str) -> Header {
+            (Cow::Borrowed(name), Cow::Borrowed(value))
+        }
+        const NO_STORE: Header = header("cache-control", "no-store");
+        const NO_SNIFF: Header = header("x-content-type-options", "nosniff");
+        const fn of(content_type: &'static str) -> [Header; 3] {
+            [header("content-type", content_type), NO_STORE, NO_SNIFF]
+        }
+        match self {
+            Self::Empty => const { &[NO_STORE, NO_SNIFF] },
+            Self::Json => const { &of("application/json") },
+            Self::Text => const { &of("text/plain; charset=utf-8") },
+            Self::HealthJson => const { &of("application/health+json") },
+            #[cfg(feature = "html")]
+            Self::Html => const { &of("text/html; charset=utf-8") },
+        }
     }
 }

@@ -47,32 +47,23 @@ impl fmt::Debug for Headers<'_> {
     }
 }
 
-#[inline(always)]
 pub(super) fn accepts_health_json(request: &impl Request) -> bool {
-    // A loop, since `any` is not inlined into the adapters' fast path.
-    for accept in request.headers("accept") {
-        if names_health_json(accept) {
-            return true;
-        }
-    }
-    false
+    request.headers("accept").any(names_health_json)
 }
 
 /// Whether one `Accept` header names `application/health+json`, with a weight above zero.
 #[inline]
 fn names_health_json(accept: &[u8]) -> bool {
     const HEALTH_JSON: &[u8] = b"application/health+json";
-    // Shorter than that name, as `*/*` is, it needs no parsing.
-    accept.len() >= HEALTH_JSON.len()
-        && accept.split(|&byte| byte == b',').any(|range| {
-            let mut parts = range.split(|&byte| byte == b';').map(<[u8]>::trim_ascii);
-            let is_refusal = |parameter: &[u8]| match parameter {
-                [b'q' | b'Q', b'=', b'0', rest @ ..] => {
-                    rest.iter().all(|byte| matches!(byte, b'.' | b'0'))
-                }
-                _ => false,
-            };
-            parts.next().is_some_and(|name| name.eq_ignore_ascii_case(HEALTH_JSON))
-                && !parts.any(is_refusal)
-        })
+    accept.split(|&byte| byte == b',').any(|range| {
+        let mut parts = range.split(|&byte| byte == b';').map(<[u8]>::trim_ascii);
+        let is_refusal = |parameter: &[u8]| match parameter {
+            [b'q' | b'Q', b'=', b'0', rest @ ..] => {
+                rest.iter().all(|byte| matches!(byte, b'.' | b'0'))
+            }
+            _ => false,
+        };
+        parts.next().is_some_and(|name| name.eq_ignore_ascii_case(HEALTH_JSON))
+            && !parts.any(is_refusal)
+    })
 }

@@ -4,8 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::endpoints::Endpoints;
-use super::memos::Memos;
 use super::route::{Route, Shared};
+use crate::engine::Memos;
 use crate::health::Health;
 
 /// [`Endpoints`] at work: it tells which paths are health routes, and answers them.

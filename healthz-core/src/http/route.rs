@@ -3,24 +3,24 @@
 use std::fmt;
 use std::sync::Arc;
 
+use futures_util::FutureExt;
+
 use super::answer::Answer;
 use super::endpoints::Endpoints;
-use super::format::{Asked, View};
-use super::inquiry::Inquiry;
-use super::memos::{Key, Memos};
 use super::method::Method;
 use super::own_route::Closure;
 use super::paths::Target;
 use super::reply::Reply;
-use super::request::{Request, accepts_health_json};
-use crate::engine::Question;
+use super::request::Request;
+use super::view::{self, Audience, View};
+use crate::engine::{Memos, Question};
 use crate::probe::Probe;
 use crate::work::note_probe;
 
 /// What all routes of one responder share.
 pub(super) struct Shared {
     pub(super) endpoints: Endpoints,
-    pub(super) memos: Memos,
+    pub(super) memos: Memos<View, Reply>,
 }
 
 /// A path that is a health route, from [`Responder::route`](super::Responder::route).
@@ -40,31 +40,8 @@ impl Route<'_> {
     }
 
     /// Answers the request that has this path, whatever its method.
-    #[inline(always)]
     pub fn answer(self, request: &impl Request) -> Answer {
         note_probe();
-        match self.usual_reply(request) {
-            Some(reply) => Answer::ready(reply),
-            None => self.answer_any(request),
-        }
-    }
-
-    /// What nearly every prober sends is spared the general path.
-    #[inline(always)]
-    fn usual_reply(self, request: &impl Request) -> Option<Reply> {
-        let (Shared { endpoints, memos }, Target::Probe(root)) = (&**self.shared, self.target)
-        else {
-            return None;
-        };
-        let is_usual = request.method() == "GET"
-            && request.query().is_none()
-            && !accepts_health_json(request)
-            && !endpoints.status_only;
-        if is_usual { memos.get(endpoints, None, Key::plain(root)) } else { None }
-    }
-
-    #[inline(never)]
-    fn answer_any(self, request: &impl Request) -> Answer {
         let method = match Method::parse(request.method()) {
             Ok(method) => method,
             Err(refusal) => return Answer::ready(refusal),
@@ -76,25 +53,22 @@ impl Route<'_> {
                 return self.ask_for_closure(probe, closure.clone(), method);
             }
         };
-        match Inquiry::read(&self.shared.endpoints, root, name, request) {
-            Ok(inquiry) => self.ask(inquiry, method),
-            Err(refusal) => Answer::ready(method.adapt(refusal)),
-        }
-    }
-
-    fn ask(self, inquiry: Inquiry<'_>, method: Method) -> Answer {
-        let Shared { endpoints, memos } = &**self.shared;
-        let (view, key) = (inquiry.view, inquiry.key());
-        if inquiry.is_denied() {
-            let asked = inquiry.into_asked(endpoints, self.path);
-            return Answer::ready(method.adapt(view.render(endpoints, &asked, None)));
-        }
-        if let Some(reply) = key.and_then(|key| memos.get(endpoints, inquiry.name.as_deref(), key))
-        {
-            return Answer::ready(method.adapt(reply));
-        }
-        let (shared, asked) = (self.shared.clone(), inquiry.into_asked(endpoints, self.path));
-        Answer::asking(async move { method.adapt(shared.fresh_reply(&asked, view, key).await) })
+        let endpoints = &self.shared.endpoints;
+        let reply = match view::read(endpoints, self.path, root, name, request) {
+            Err(refusal) => refusal,
+            // A stranger is told that there is no such check, whatever the name.
+            Ok((question, view)) if view.audience == Audience::Stranger && name.is_some() => {
+                view.render(endpoints, &question, None)
+            }
+            Ok((question, view)) => match self.shared.cached_reply(&question, &view) {
+                Some(reply) => reply,
+                None => {
+                    let reply = self.shared.clone().fresh_reply(question, view);
+                    return Answer::asking(reply.map(move |reply| method.adapt(reply)));
+                }
+            },
+        };
+        Answer::ready(method.adapt(reply))
     }
 
     /// The report is read anew for each request, since the closure can show ages and measurements.
@@ -108,16 +82,24 @@ impl Route<'_> {
 }
 
 impl Shared {
-    async fn fresh_reply(&self, asked: &Asked, view: View, key: Option<Key>) -> Reply {
-        let (Self { endpoints, memos }, name) = (self, asked.question.name.as_deref());
-        let snapshot = endpoints.health.engine().ask(&asked.question).await;
+    fn cached_reply(&self, question: &Question, view: &View) -> Option<Reply> {
+        let engine = self.endpoints.health.engine();
+        question
+            .exclude
+            .is_empty()
+            .then(|| self.memos.get(engine, question.name.as_deref(), view))?
+    }
+
+    async fn fresh_reply(self: Arc<Self>, question: Question, view: View) -> Reply {
+        let snapshot = self.endpoints.health.engine().ask(&question).await;
         // Of the probes that waited together, only the first has to render.
-        if let Some(reply) = key.and_then(|key| memos.get(endpoints, name, key)) {
+        if let Some(reply) = self.cached_reply(&question, &view) {
             return reply;
         }
-        let reply = view.render(endpoints, asked, snapshot.report.as_ref());
-        if let Some(key) = key {
-            memos.set(endpoints, name, key, &snapshot, &reply);
+        let reply = view.render(&self.endpoints, &question, snapshot.report.as_ref());
+        // Exclusions come in too many combinations to keep.
+        if view.is_steady() && question.exclude.is_empty() {
+            self.memos.set(&snapshot, question.name.as_deref(), view, &reply);
         }
         reply
     }

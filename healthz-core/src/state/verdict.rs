@@ -98,9 +98,9 @@ impl Verdict {
         if is_spared { Status::Degraded } else { Status::Failing }
     }
 
-    /// Whether it has to be looked at again sooner than `earlier` promised.
+    /// Whether a memo of `earlier` could outlast this verdict.
     pub(crate) fn ends_before(&self, earlier: &Self) -> bool {
-        self.changes_at < earlier.changes_at || self.due_at < earlier.due_at
+        self.changes_at < earlier.changes_at.min(earlier.due_at) || self.due_at < earlier.due_at
     }
 
     /// Whether a probe could tell it from `earlier`.

@@ -31,15 +31,10 @@ async fn it_is_served_until_a_run_is_due() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn it_outlasts_background_runs_that_change_nothing_and_changes_to_other_probes() {
-    let (timer, flag) = (Dependency::slow(ms(10)), Flag::new());
-    let checks = [
-        Check::liveness("timer", timer.clone()).every(secs(1)),
-        Check::readiness("flag", flag.clone()),
-    ];
-    let responder = mounted(&health(checks));
+async fn it_outlasts_background_runs_that_change_nothing() {
+    let timer = Dependency::slow(ms(10));
+    let responder = mounted(&health([Check::liveness("timer", timer.clone()).every(secs(1))]));
     settled(&responder, "/livez").await;
-    flag.pass();
     sleep(secs(4)).await;
     assert!(timer.runs() > 3 && is_cached(&responder, "/livez"));
 }

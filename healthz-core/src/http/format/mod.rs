@@ -14,57 +14,18 @@ use super::endpoints::{Endpoints, Format};
 use super::identity::Identity;
 use super::paths::Root;
 use super::reply::{Content, Reply};
+use super::view::{Audience, Style, View};
 use crate::engine::Question;
 use crate::failure::Failure;
 use crate::measure::Measurement;
 use crate::probe::Status;
 use crate::report::{CheckReport, Report};
 
-/// How one request wants its report shown.
-#[derive(Clone, Copy)]
-pub(super) struct View {
-    pub(super) root: Root,
-    pub(super) style: Style,
-    pub(super) audience: Audience,
-}
-
-/// What one request asked, and where.
-///
-/// Plain and verbose replies are cached across requests, so they must not depend on `path`.
-#[cfg_attr(not(feature = "html"), allow(dead_code))]
-pub(super) struct Asked {
-    pub(super) question: Question,
-    /// As the client sent it. It may be one of the app's own paths.
-    pub(super) path: String,
-    /// The query asks the status page not to refresh itself.
-    pub(super) is_paused: bool,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Style {
-    Plain,
-    Verbose,
-    HealthJson,
-    #[cfg(feature = "html")]
-    Html,
-}
-
-/// How much the reader may see.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Audience {
-    /// The verdict alone.
-    Stranger,
-    /// Names, reasons and who is answering too.
-    Public,
-    /// Details and measured values too.
-    Admitted,
-}
-
 /// A report, cut down to what its reader may see. The formats have nothing else to show.
 struct Page<'a> {
     endpoints: &'a Endpoints,
     #[cfg_attr(not(feature = "html"), allow(dead_code))]
-    asked: &'a Asked,
+    question: &'a Question,
     root: Root,
     audience: Audience,
     status: Status,
@@ -93,38 +54,42 @@ impl Page<'_> {
 impl View {
     /// No report means no such check.
     pub(super) fn render(
-        self,
+        &self,
         endpoints: &Endpoints,
-        asked: &Asked,
+        question: &Question,
         report: Option<&Report>,
     ) -> Reply {
         let nothing = Report::of(Vec::new());
         let page = Page {
             endpoints,
-            asked,
+            question,
             root: self.root,
             audience: self.audience,
             status: report.map_or(Status::Failing, Report::status),
             report: report.filter(|_| self.audience != Audience::Stranger).unwrap_or(&nothing),
         };
         if report.is_none() {
-            return match (self.style, endpoints.format) {
+            return match (&self.style, endpoints.format) {
                 #[cfg(feature = "html")]
-                (Style::Html, _) => Reply::new(404, Content::Html, html::not_found(&page)),
+                (Style::Html { path, is_paused }, _) => {
+                    Reply::new(404, Content::Html, html::not_found(&page, path, *is_paused))
+                }
                 (_, Format::Etcd) => Reply::new(404, Content::Json, etcd::NOT_FOUND),
                 (_, Format::Kubernetes) => Reply::text(404, kubernetes::NOT_FOUND),
             };
         }
-        let (content, body) = match (self.style, endpoints.format) {
+        let (content, body) = match (&self.style, endpoints.format) {
             (Style::HealthJson, _) => (Content::HealthJson, health_json::render(&page).into()),
             #[cfg(feature = "html")]
-            (Style::Html, _) => (Content::Html, html::render(&page).into()),
+            (Style::Html { path, is_paused }, _) => {
+                (Content::Html, html::render(&page, path, *is_paused).into())
+            }
             (Style::Plain, Format::Etcd) => (Content::Json, etcd::render(&page)),
             (Style::Verbose, Format::Etcd) => {
                 (Content::Text, Lines::with_reasons(&page).to_string().into())
             }
             (style, Format::Kubernetes) => {
-                (Content::Text, kubernetes::render(&page, style == Style::Verbose))
+                (Content::Text, kubernetes::render(&page, *style == Style::Verbose))
             }
         };
         let status = match (page.status.is_healthy(), endpoints.format) {

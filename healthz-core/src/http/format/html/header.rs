@@ -18,7 +18,7 @@ const NAMES_LIMIT: usize = 200;
 impl Html<'_> {
     /// The verdict, after what it is about unless that is the whole service.
     pub(super) fn headline(&self) -> String {
-        let (question, verdict) = (&self.page.asked.question, self.condition().headline());
+        let (question, verdict) = (self.page.question, self.condition().headline());
         let report = self.page.report;
         let subject = match (&question.name, question.probe) {
             (Some(name), _) if report.is_single => {
@@ -59,7 +59,7 @@ impl Html<'_> {
         for check in report.checks() {
             *counts.entry(Reverse(Condition::of_check(check))).or_default() += 1;
         }
-        write!(f, r#"<p class="muted">{}"#, Escaped(&self.page.asked.path))?;
+        write!(f, r#"<p class="muted">{}"#, Escaped(self.links.path))?;
         for (Reverse(condition), count) in counts {
             write!(f, " · {count} {condition}")?;
         }

@@ -4,16 +4,15 @@
 use std::fmt::{self, Display};
 
 use super::text::Escaped;
-use crate::http::endpoints::Endpoints;
-use crate::http::format::Asked;
+use crate::http::format::Page;
 use crate::http::paths::{Root, Target};
 use crate::probe::Probe;
 use crate::text::Joined;
 
 pub(super) struct Links<'a> {
-    pub(super) endpoints: &'a Endpoints,
-    pub(super) asked: &'a Asked,
-    pub(super) root: Root,
+    pub(super) page: &'a Page<'a>,
+    pub(super) path: &'a str,
+    pub(super) is_paused: bool,
 }
 
 /// A link, or its bare text if there is no view to go to.
@@ -25,13 +24,12 @@ pub(super) struct Link<'a> {
 
 impl Links<'_> {
     pub(super) fn probe(&self, probe: Probe) -> Link<'static> {
-        let Self { endpoints, asked, .. } = *self;
+        let Page { endpoints, question, .. } = *self.page;
         let default = format!("{}/{}", endpoints.prefix, Root::of(probe).name());
         let own = endpoints.own_routes.iter().map(|own| &own.path);
         let path = [&default].into_iter().chain(own).find(|path| {
             matches!(endpoints.target(path), Some(Target::Probe(root)) if endpoints.probe(root) == probe)
         });
-        let question = &asked.question;
         Link {
             href: path.map(|path| self.href(path)),
             text: match probe {
@@ -47,29 +45,29 @@ impl Links<'_> {
 
     /// To a check or a group.
     pub(super) fn name<'n>(&self, name: &'n str) -> Link<'n> {
-        let path = format!("{}/{}/{name}", self.endpoints.prefix, self.root.name());
+        let path = format!("{}/{}/{name}", self.page.endpoints.prefix, self.page.root.name());
         // The default routes may be off, or one of the app's own may hide this one.
-        let exists = matches!(self.endpoints.target(&path), Some(Target::Named(..)));
-        let is_current = self.asked.question.name.as_deref() == Some(name);
+        let exists = matches!(self.page.endpoints.target(&path), Some(Target::Named(..)));
+        let is_current = self.page.question.name.as_deref() == Some(name);
         Link { href: exists.then(|| self.href(&path)), text: name, is_current }
     }
 
     /// To this view, with the refresh stopped, or started again.
     pub(super) fn toggle_refresh(&self) -> Link<'static> {
         let (paused, text) =
-            if self.asked.is_paused { ("", "Resume") } else { ("&paused", "Pause the refresh") };
-        let names = &self.asked.question.exclude;
+            if self.is_paused { ("", "Resume") } else { ("&paused", "Pause the refresh") };
+        let names = &self.page.question.exclude;
         let key = if names.is_empty() { "" } else { "&exclude=" };
         let names = Joined(names.iter().map(|name| Encoded(name)), ",");
         Link { href: Some(format!("?format=html{key}{names}{paused}")), text, is_current: false }
     }
 
     fn href(&self, path: &str) -> String {
-        let up = match self.asked.path.matches('/').count() {
+        let up = match self.path.matches('/').count() {
             0 | 1 => ".".into(),
             slashes => vec![".."; slashes - 1].join("/"),
         };
-        let paused = if self.asked.is_paused { "&paused" } else { "" };
+        let paused = if self.is_paused { "&paused" } else { "" };
         format!("{up}{path}?format=html{paused}")
     }
 }

@@ -38,25 +38,25 @@ struct Html<'a> {
 
 struct NotFound<'a>(Html<'a>);
 
-pub(super) fn render(page: &Page<'_>) -> String {
-    Html::new(page).to_string()
+pub(super) fn render(page: &Page<'_>, path: &str, is_paused: bool) -> String {
+    Html::new(page, path, is_paused).to_string()
 }
 
 /// The page for a name that the probe does not ask.
-pub(super) fn not_found(page: &Page<'_>) -> String {
-    NotFound(Html::new(page)).to_string()
+pub(super) fn not_found(page: &Page<'_>, path: &str, is_paused: bool) -> String {
+    NotFound(Html::new(page, path, is_paused)).to_string()
 }
 
 impl<'a> Html<'a> {
-    fn new(page: &'a Page<'a>) -> Self {
-        let links = Links { endpoints: page.endpoints, asked: page.asked, root: page.root };
+    fn new(page: &'a Page<'a>, path: &'a str, is_paused: bool) -> Self {
+        let links = Links { page, path, is_paused };
         Self { page, links, now: SystemTime::now() }
     }
 
     fn head(&self, f: &mut fmt::Formatter<'_>, headline: &str) -> fmt::Result {
         write!(f, "<title>{}", Escaped(headline))?;
         match self.page.identity().map(|who| [who.name, who.version, who.instance]) {
-            Some([None, None, None]) | None => write!(f, " · {}", Escaped(&self.page.asked.path))?,
+            Some([None, None, None]) | None => write!(f, " · {}", Escaped(self.links.path))?,
             Some(texts) => texts
                 .into_iter()
                 .flatten()
@@ -68,7 +68,7 @@ impl<'a> Html<'a> {
     /// Says so when what the page shows is not the present.
     fn notice(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let time = Clock::with_date(self.now);
-        if self.page.asked.is_paused {
+        if self.links.is_paused {
             let resume = self.links.toggle_refresh();
             return writeln!(
                 f,
@@ -109,7 +109,7 @@ impl<'a> Html<'a> {
 impl Display for Html<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(HEAD)?;
-        if !self.page.asked.is_paused {
+        if !self.links.is_paused {
             writeln!(f, "{REFRESH}")?;
         }
         self.head(f, &self.headline())?;
@@ -136,7 +136,7 @@ impl Display for NotFound<'_> {
         html.nav(f)?;
         write!(f, r#"<header class="off"><h1>{HEADLINE}</h1>"#)?;
         if html.page.audience != Audience::Stranger {
-            let name = Escaped(html.page.asked.question.name.as_deref().unwrap_or_default());
+            let name = Escaped(html.page.question.name.as_deref().unwrap_or_default());
             write!(f, "<p>This probe asks no check or group called <code>{name}</code>. ")?;
             write!(f, "{}</p>", html.links.probe(Probe::Ready).with_text("See all checks"))?;
         }

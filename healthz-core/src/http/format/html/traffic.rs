@@ -14,7 +14,7 @@ const RECENT: Duration = Duration::from_secs(1);
 
 impl Html<'_> {
     pub(super) fn traffic(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let question = &self.page.asked.question;
+        let question = self.page.question;
         if question.probe == Probe::Ready && question.name.is_none() && self.excluded().is_none() {
             write!(f, r#"<p class="traffic {}">"#, self.condition().class())?;
             self.sentence(f, self.page.report)?;
