@@ -100,6 +100,12 @@ pub async fn case(name: &str, checks: usize) -> Case {
             HealthLayer::new(health_with_ttl(checks, Duration::ZERO)).around(app()),
             "/readyz",
         ),
+        "the same, each excused by a group of as many" => {
+            let all = (0..checks).map(|n| check(n).excused_by("stores"));
+            let stores = (checks..2 * checks).map(|n| check(n).group("stores"));
+            let health = Health::builder().checks(all.chain(stores)).ttl(Duration::ZERO);
+            tower(HealthLayer::new(health.build().unwrap()).around(app()), "/readyz")
+        }
         "bare task and timeout for each check" => {
             let run_all = move |_| async move {
                 let run = |_| tokio::spawn(tokio::time::timeout(Duration::from_secs(5), ready(())));

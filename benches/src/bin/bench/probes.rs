@@ -13,7 +13,7 @@ const ROUNDS: usize = 101;
 const SAMPLE: Duration = Duration::from_millis(3);
 const COUNTED: usize = 100;
 
-const SIZED: [&str; 13] = [
+const SIZED: [&str; 14] = [
     "wrapping layer",
     "Router::layer",
     "router()",
@@ -24,6 +24,7 @@ const SIZED: [&str; 13] = [
     "own path",
     "own path and body",
     "probe that runs its checks",
+    "the same, each excused by a group of as many",
     "bare task and timeout for each check",
     "Backends::pick",
     "Health::peek",

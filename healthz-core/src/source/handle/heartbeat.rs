@@ -1,11 +1,9 @@
 //! A handle that passes while something keeps beating.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use super::{Handle, Reading, source_is_handle};
 use crate::clock::Moment;
@@ -47,67 +45,53 @@ impl Heartbeat {
         Self::start(limit, true, Some(Failure::pending()))
     }
 
-    fn start(limit: Duration, armed: bool, reported: Option<Failure>) -> Self {
-        Self(Arc::new(Pulse {
-            limit,
-            created: Moment::now(),
-            last_beat: AtomicU64::new(0),
-            armed: AtomicBool::new(armed),
-            troubled: AtomicBool::new(reported.is_some()),
-            reported: Mutex::new(reported),
-            changed: Signal::default(),
-        }))
+    fn start(limit: Duration, is_armed: bool, reported: Option<Failure>) -> Self {
+        let beats = Beats { last: Moment::now(), is_armed, reported, untold_changes: 0 };
+        Self(Arc::new(Pulse { limit, beats: Mutex::new(beats), changed: Signal::default() }))
     }
 
     /// Restarts the limit and clears a reported failure.
     ///
-    /// While the heartbeat is passing this takes no lock and allocates nothing, so it can be
-    /// called for every message.
+    /// While the heartbeat is passing this allocates nothing and wakes nobody, so it can be called for
+    /// every message.
     pub fn beat(&self) {
-        let (pulse, now) = (&*self.0, Moment::now());
-        if now >= pulse.stale_at() {
-            // Show the checks the gap before it closes, for their history and their timers.
-            pulse.changed.raise();
+        let mut beats = self.0.beats.lock();
+        // Under the lock, so that if a check has seen the heartbeat stale, this beat sees that too.
+        let now = Moment::now();
+        if beats.reported.is_some() || now >= beats.stale_at(self.0.limit) {
+            drop(beats);
+            return self.0.change(|beats| (beats.last, beats.reported) = (Moment::now(), None));
         }
-        pulse.note_beat(now);
-        if pulse.troubled.load(SeqCst) {
-            pulse.recover();
+        beats.last = now;
+        if beats.untold_changes > 0 {
+            // Another thread's beat has ended a failure, and the checks may not have heard yet.
+            drop(beats);
+            self.0.changed.raise();
         }
     }
 
     /// Fails at once or, given a [`Failure::warning`], degrades it, until the next beat. A warning
     /// changes nothing while it is pending or has been failed.
     pub fn fail(&self, failure: Failure) {
-        let pulse = &*self.0;
-        // If it is stale already, the checks must date the trouble from then.
-        pulse.changed.raise();
-        {
-            let mut reported = pulse.reported.lock();
+        self.0.change(|beats| {
             // Only a beat ends a failure, or the wait for the first beat.
-            if !failure.is_warning() || reported.as_ref().is_none_or(Failure::is_warning) {
-                *reported = Some(failure);
+            if !failure.is_warning() || beats.reported.as_ref().is_none_or(Failure::is_warning) {
+                beats.reported = Some(failure);
             }
-            pulse.troubled.store(true, SeqCst);
-        }
-        pulse.changed.raise();
+        });
     }
 
     /// Starts the limit of an [unarmed](Self::unarmed) heartbeat, with a beat. On one that is
     /// armed already it does nothing, cheaply.
     pub fn arm(&self) {
-        if !self.0.armed.load(SeqCst) {
-            self.0.note_beat(Moment::now());
-            self.0.armed.store(true, SeqCst);
-            self.0.recover();
+        if !self.0.beats.lock().is_armed {
+            self.0.change(|it| (it.last, it.is_armed, it.reported) = (Moment::now(), true, None));
         }
     }
 
     /// Makes it [unarmed](Self::unarmed) and passing, as when this instance no longer leads.
     pub fn disarm(&self) {
-        // Show the checks a gap before it is forgotten.
-        self.0.changed.raise();
-        self.0.armed.store(false, SeqCst);
-        self.0.recover();
+        self.0.change(|beats| (beats.is_armed, beats.reported) = (false, None));
     }
 }
 
@@ -125,50 +109,42 @@ impl Source for Heartbeat {
 #[derive(Debug)]
 struct Pulse {
     limit: Duration,
-    created: Moment,
-    /// Nanoseconds from `created`.
-    last_beat: AtomicU64,
-    armed: AtomicBool,
-    /// Whether a reader may have seen anything but a pass, so that the next beat must notify.
-    /// Written only under the lock of `reported`.
-    troubled: AtomicBool,
-    reported: Mutex<Option<Failure>>,
+    beats: Mutex<Beats>,
     changed: Signal,
 }
 
+#[derive(Debug)]
+struct Beats {
+    last: Moment,
+    is_armed: bool,
+    /// What `fail` was given since the last beat.
+    reported: Option<Failure>,
+    /// How many calls of `Pulse::change` have made their change, and are still telling the checks.
+    untold_changes: usize,
+}
+
+impl Beats {
+    fn stale_at(&self, limit: Duration) -> Moment {
+        if self.is_armed { self.last + limit } else { Moment::NEVER }
+    }
+}
+
 impl Pulse {
-    fn note_beat(&self, now: Moment) {
-        let nanos = u64::try_from(now.since(self.created).as_nanos()).unwrap_or(u64::MAX);
-        self.last_beat.fetch_max(nanos, SeqCst);
-    }
-
-    fn stale_at(&self) -> Moment {
-        if !self.armed.load(SeqCst) {
-            return Moment::NEVER;
-        }
-        self.created + Duration::from_nanos(self.last_beat.load(SeqCst)) + self.limit
-    }
-
-    fn recover(&self) {
-        *self.reported.lock() = None;
+    fn change(&self, change: impl FnOnce(&mut Beats)) {
+        // If it has gone stale with nobody looking, the checks must see that gap before it closes.
         self.changed.raise();
-        // Only now, so that a beat on another thread cannot return before the checks know.
-        let reported = self.reported.lock();
-        if reported.is_none() && Moment::now() < self.stale_at() {
-            self.troubled.store(false, SeqCst);
-        }
+        let mut beats = self.beats.lock();
+        change(&mut beats);
+        beats.untold_changes += 1;
+        MutexGuard::unlocked(&mut beats, || self.changed.raise());
+        beats.untold_changes -= 1;
     }
 
     fn judge(&self, now: Moment) -> Reading {
-        let reported = self.reported.lock();
+        let beats = self.beats.lock();
+        let (reported, stale_at) = (&beats.reported, beats.stale_at(self.limit));
         if let Some(failure) = reported.as_ref().filter(|failure| !failure.is_warning()) {
             return Reading::steady(Err(failure.clone()));
-        }
-        let mut stale_at = self.stale_at();
-        if now >= stale_at {
-            // Mark, then look again: a racing beat either sees the mark or is seen here.
-            self.troubled.store(true, SeqCst);
-            stale_at = self.stale_at();
         }
         if now >= stale_at {
             let detail = format!("no beat for {:?}", self.limit);
