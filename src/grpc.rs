@@ -62,7 +62,7 @@ impl health_server::Health for HealthService {
         &self,
         request: Request<HealthCheckRequest>,
     ) -> tonic::Result<Response<HealthCheckResponse>> {
-        match question(request).ask(&self.0).await {
+        match subject(request).ask(&self.0).await {
             None => Err(tonic::Status::not_found("no such check")),
             status => Ok(Response::new(answer(status))),
         }
@@ -74,10 +74,10 @@ impl health_server::Health for HealthService {
         &self,
         request: Request<HealthCheckRequest>,
     ) -> tonic::Result<Response<Self::WatchStream>> {
-        let (health, question) = (self.0.clone(), question(request));
+        let (health, subject) = (self.0.clone(), subject(request));
         let linger = if health.is_draining() { LINGER } else { Duration::ZERO };
-        let until_drain = question.watch(&health).take_until(health.draining());
-        let at_drain = stream::once(async move { question.ask(&health).await });
+        let until_drain = subject.watch(&health).take_until(health.draining());
+        let at_drain = stream::once(async move { subject.ask(&health).await });
         let statuses = until_drain.chain(at_drain);
 
         let mut last = None;
@@ -89,12 +89,12 @@ impl health_server::Health for HealthService {
     }
 }
 
-enum Question {
+enum Subject {
     Probe(Probe),
     Named(String),
 }
 
-impl Question {
+impl Subject {
     async fn ask(&self, health: &Health) -> Option<Status> {
         match self {
             Self::Probe(probe) => Some(health.status(*probe).await),
@@ -121,13 +121,13 @@ impl Question {
     }
 }
 
-fn question(request: Request<HealthCheckRequest>) -> Question {
+fn subject(request: Request<HealthCheckRequest>) -> Subject {
     let name = request.into_inner().service;
     match name.as_str() {
-        "" | "readiness" => Question::Probe(Probe::Ready),
-        "liveness" => Question::Probe(Probe::Live),
-        "startup" => Question::Probe(Probe::Startup),
-        _ => Question::Named(name),
+        "" | "readiness" => Subject::Probe(Probe::Ready),
+        "liveness" => Subject::Probe(Probe::Live),
+        "startup" => Subject::Probe(Probe::Startup),
+        _ => Subject::Named(name),
     }
 }
 

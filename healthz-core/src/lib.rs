@@ -30,8 +30,8 @@ mod secrets;
 
 mod log;
 
+mod notifier;
 mod own_runtime;
-mod signal;
 
 mod error;
 mod failure;

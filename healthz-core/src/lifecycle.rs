@@ -8,8 +8,8 @@ use std::time::Duration;
 use crate::check::{Check, Options, SHUTDOWN, ValidCheck};
 use crate::clock::Moment;
 use crate::failure::Failure;
+use crate::notifier::Notifier;
 use crate::reason;
-use crate::signal::Signal;
 use crate::source::Source;
 use crate::source::handle::{Handle, Reading, source_is_handle};
 
@@ -23,7 +23,7 @@ pub(crate) struct Lifecycle {
     drained_at: OnceLock<Moment>,
     stopping: AtomicBool,
     maintenance: AtomicBool,
-    changed: Signal,
+    changed: Notifier,
 }
 
 impl Lifecycle {
@@ -88,7 +88,7 @@ impl Handle for Lifecycle {
         })
     }
 
-    fn changed(&self) -> &Signal {
+    fn changed(&self) -> &Notifier {
         &self.changed
     }
 }

@@ -16,14 +16,14 @@ const PERIOD: Duration = Duration::from_millis(200);
 const CREDIT: Duration = Duration::from_millis(400);
 
 /// All clocks share one witness, whose thread ends with the last of them.
-static SHARED: Mutex<Weak<RwLock<Confirmed>>> = Mutex::new(Weak::new());
+static SHARED: Mutex<Weak<RwLock<Witnessed>>> = Mutex::new(Weak::new());
 
 /// It has no witness on tokio's paused clock, or if no thread could be started.
 #[derive(Debug)]
-pub(crate) struct RunningClock(Option<Arc<RwLock<Confirmed>>>);
+pub(crate) struct RunningClock(Option<Arc<RwLock<Witnessed>>>);
 
 #[derive(Clone, Copy, Debug)]
-struct Confirmed {
+struct Witnessed {
     /// The sum of all pauses that the witness has seen.
     paused: Duration,
     /// The running time stops here until the witness wakes. Otherwise a probe that wakes first after
@@ -53,22 +53,22 @@ impl RunningClock {
     }
 }
 
-fn running_time(confirmed: Option<Confirmed>, now: Moment) -> Moment {
+fn running_time(confirmed: Option<Witnessed>, now: Moment) -> Moment {
     match confirmed {
-        Some(Confirmed { paused, until }) if now - paused <= until || clock::is_paused() => {
+        Some(Witnessed { paused, until }) if now - paused <= until || clock::is_paused() => {
             now - paused
         }
-        Some(Confirmed { until, .. }) => until,
+        Some(Witnessed { until, .. }) => until,
         None => now,
     }
 }
 
-fn shared_witness() -> Option<Arc<RwLock<Confirmed>>> {
+fn shared_witness() -> Option<Arc<RwLock<Witnessed>>> {
     let mut shared = SHARED.lock();
     if let Some(confirmed) = shared.upgrade() {
         return Some(confirmed);
     }
-    let first = Confirmed { paused: Duration::ZERO, until: Moment::now() + CREDIT };
+    let first = Witnessed { paused: Duration::ZERO, until: Moment::now() + CREDIT };
     let confirmed = Arc::new(RwLock::new(first));
     let weak = Arc::downgrade(&confirmed);
     *shared = weak.clone();
@@ -80,7 +80,7 @@ fn shared_witness() -> Option<Arc<RwLock<Confirmed>>> {
     crate::thread::spawn("healthz-witness", Box::new(witness)).ok().map(|_| confirmed)
 }
 
-impl Confirmed {
+impl Witnessed {
     fn extend(&mut self) {
         let now = Moment::now() - self.paused;
         self.paused += now.since(self.until);

@@ -56,7 +56,7 @@ impl MemoryUsage {
 impl Source for MemoryUsage {
     async fn check(&self) -> Result<(), Failure> {
         let given = self.cgroup.clone();
-        let Usage { used, limit } = self.thread.run(move || fullest(given)).await?;
+        let Cgroup { used, limit } = self.thread.run(move || fullest(given)).await?;
         measure("used", used as f64, Unit::Bytes);
         let Some(limit) = limit else { return Ok(()) };
         measure("limit", limit as f64, Unit::Bytes);
@@ -90,7 +90,7 @@ impl Source for MemoryUsage {
     }
 }
 
-struct Usage {
+struct Cgroup {
     used: u64,
     limit: Option<u64>,
 }
@@ -107,7 +107,7 @@ fn files_in(directory: &Path) -> Option<&'static [&'static str; 3]> {
     VERSIONS.iter().find(|[usage, ..]| directory.join(usage).exists())
 }
 
-fn fullest(given: Option<PathBuf>) -> Result<Usage, Failure> {
+fn fullest(given: Option<PathBuf>) -> Result<Cgroup, Failure> {
     let directories = match given {
         Some(directory) if files_in(&directory).is_none() => {
             let path = directory.display();
@@ -124,7 +124,7 @@ fn fullest(given: Option<PathBuf>) -> Result<Usage, Failure> {
             found.push(read(directory, files).map_err(classify)?);
         }
     }
-    let share = |usage: &Usage| usage.limit.map(|limit| usage.used as f64 / limit.max(1) as f64);
+    let share = |usage: &Cgroup| usage.limit.map(|limit| usage.used as f64 / limit.max(1) as f64);
     // If none has a limit, this keeps the first, which is the process's own.
     let fuller = |a, b| if share(&b) > share(&a) { b } else { a };
     let none = || Failure::warning(NO_CGROUP).detail("this process has no memory cgroup");
@@ -149,7 +149,7 @@ fn own_cgroups() -> Vec<PathBuf> {
         .collect()
 }
 
-fn read(directory: &Path, [usage, limit, prefix]: &[&str; 3]) -> io::Result<Usage> {
+fn read(directory: &Path, [usage, limit, prefix]: &[&str; 3]) -> io::Result<Cgroup> {
     let number = |file: &str| match fs::read_to_string(directory.join(file))?.trim() {
         "max" => Ok(UNLIMITED),
         text => text
@@ -164,7 +164,7 @@ fn read(directory: &Path, [usage, limit, prefix]: &[&str; 3]) -> io::Result<Usag
     let limit = number(limit)?.min(stat("hierarchical_memory_limit").unwrap_or(UNLIMITED));
     // Unlike `file`, these two leave out tmpfs and shared memory, which the kernel cannot free.
     let cache = ["active_file", "inactive_file"].map(|key| stat(&format!("{prefix}{key}")));
-    Ok(Usage {
+    Ok(Cgroup {
         used: cache.into_iter().flatten().fold(number(usage)?, u64::saturating_sub),
         limit: (limit < UNLIMITED).then_some(limit),
     })

@@ -32,16 +32,16 @@ use crate::{ConfigError, DetachedThread, Failure, Source};
 /// Port 3306 is refused. MySQL and MariaDB count each hang-up as a broken handshake, and after 100 in
 /// a row they ban the host, and so the app too. They do so on any other port, and sshd can too.
 pub fn connect(address: impl ToString) -> impl Source + Clone {
-    Connect { address: address.to_string(), resolver: DetachedThread::new() }
+    Tcp { address: address.to_string(), resolver: DetachedThread::new() }
 }
 
 #[derive(Clone)]
-struct Connect {
+struct Tcp {
     address: String,
     resolver: DetachedThread,
 }
 
-impl Source for Connect {
+impl Source for Tcp {
     async fn check(&self) -> Result<(), Failure> {
         let addresses = match self.address.parse() {
             Ok(address) => vec![address],

@@ -24,7 +24,7 @@ use tokio::time::sleep;
 use tower::{Layer, ServiceExt};
 
 use super::metrics::{self, Metrics};
-use super::slots::{Phase, Slot, Slots};
+use super::slots::{Slot, Slots, Stage};
 use super::socket::Socket;
 
 /// Room for a query over its limit, so that it gets its own answer.
@@ -73,7 +73,7 @@ async fn answer(
     let has_asked = AtomicBool::new(false);
     let service = hyper::service::service_fn(|request: Request<Incoming>| async {
         has_asked.store(true, Relaxed);
-        slot.enter(Phase::Answering);
+        slot.enter(Stage::Answering);
         let is_costly = may_be_long(&request);
         let response = routes.clone().oneshot(request);
         let Ok(mut response) = if is_costly {
@@ -87,7 +87,7 @@ async fn answer(
         if slot.is_wanted() {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
-        slot.enter(Phase::idle());
+        slot.enter(Stage::idle());
         Ok::<_, Infallible>(response)
     });
     let served = http1::Builder::new()

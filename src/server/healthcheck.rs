@@ -80,13 +80,13 @@ pub(crate) fn ask_and_exit(
 }
 
 /// Whether it is healthy, and the reason.
-type Verdict = (bool, String);
+type Finding = (bool, String);
 
 fn ask_all(
     address: impl ToSocketAddrs,
     paths: Vec<String>,
     answers: Answers,
-) -> Result<Verdict, BoxError> {
+) -> Result<Finding, BoxError> {
     let addresses: Vec<_> = address.to_socket_addrs()?.flat_map(reachable).collect();
     let (sender, verdict) = mpsc::channel();
     let ask_in_turn = async move {
@@ -105,7 +105,7 @@ fn ask_all(
 }
 
 /// Reads either format.
-async fn ask(addresses: &[SocketAddr], path: &str, answers: Answers) -> Result<Verdict, BoxError> {
+async fn ask(addresses: &[SocketAddr], path: &str, answers: Answers) -> Result<Finding, BoxError> {
     let (head, text) = send(addresses, Method::GET, path).await?.into_parts();
     let json = serde_json::from_str::<serde_json::Value>(&text).unwrap_or_default();
     if let (Some(health), Some(reason)) = (json["health"].as_str(), json["reason"].as_str()) {

@@ -25,7 +25,7 @@ const PAUSE: Duration = Duration::from_millis(10);
 
 /// What a connection is doing.
 #[derive(Clone, Copy)]
-pub(super) enum Phase {
+pub(super) enum Stage {
     /// Waiting for a request, or for the rest of its head.
     Idle { safe_until: Instant },
     /// Waiting for us.
@@ -34,7 +34,7 @@ pub(super) enum Phase {
     Sending { bytes: usize, last_progress: Instant },
 }
 
-impl Phase {
+impl Stage {
     pub(super) fn idle() -> Self {
         Self::Idle { safe_until: Instant::now() }
     }
@@ -50,7 +50,7 @@ impl Slots {
             self.make_room().await;
         }
         let (keep_open, pushed_out) = oneshot::channel();
-        let phase = Phase::Idle { safe_until: Instant::now() + GRACE };
+        let phase = Stage::Idle { safe_until: Instant::now() + GRACE };
         let mut table = self.0.lock();
         let id = table.next_id;
         table.next_id += 1;
@@ -76,12 +76,12 @@ pub(super) struct Slot {
 }
 
 impl Slot {
-    pub(super) fn enter(&self, phase: Phase) {
+    pub(super) fn enter(&self, phase: Stage) {
         let mut table = self.slots.0.lock();
         if let Some(connection) = table.open.get_mut(&self.id) {
             connection.phase = phase;
         }
-        if matches!(phase, Phase::Sending { .. }) {
+        if matches!(phase, Stage::Sending { .. }) {
             table.limit_memory();
         }
     }
@@ -106,7 +106,7 @@ struct Table {
 }
 
 struct Connection {
-    phase: Phase,
+    phase: Stage,
     _keep_open: oneshot::Sender<()>,
 }
 
@@ -115,7 +115,7 @@ impl Table {
     /// connection, not even one that is still safe.
     fn push_out(&mut self) -> bool {
         let idle = self.open.iter().filter_map(|(&id, connection)| match connection.phase {
-            Phase::Idle { safe_until } => Some((safe_until, id)),
+            Stage::Idle { safe_until } => Some((safe_until, id)),
             _ => None,
         });
         let stalled = self.senders().map(|(progress, id, _)| (progress + STALL, id));
@@ -141,7 +141,7 @@ impl Table {
 
     fn senders(&self) -> impl Iterator<Item = (Instant, u64, usize)> {
         self.open.iter().filter_map(|(&id, connection)| match connection.phase {
-            Phase::Sending { bytes, last_progress } => Some((last_progress, id, bytes)),
+            Stage::Sending { bytes, last_progress } => Some((last_progress, id, bytes)),
             _ => None,
         })
     }

@@ -9,7 +9,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, Sleep, sleep};
 
-use super::slots::{Phase, Slot};
+use super::slots::{Slot, Stage};
 
 /// For the whole answer, not for each write, so that reading a little at a time does not extend it.
 const SEND_LIMIT: Duration = Duration::from_secs(15);
@@ -63,7 +63,7 @@ impl AsyncWrite for Socket<'_> {
             last_progress: Instant::now(),
             limit: Box::pin(sleep(SEND_LIMIT)),
         });
-        slot.enter(Phase::Sending { bytes: unsent.bytes, last_progress: unsent.last_progress });
+        slot.enter(Stage::Sending { bytes: unsent.bytes, last_progress: unsent.last_progress });
         unsent.limit.as_mut().poll(cx).map(|()| Err(io::ErrorKind::TimedOut.into()))
     }
 
@@ -83,7 +83,7 @@ impl AsyncWrite for Socket<'_> {
     /// hyper flushes only when it has written all that it holds.
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         if self.unsent.take().is_some() {
-            self.slot.enter(Phase::idle());
+            self.slot.enter(Stage::idle());
         }
         Pin::new(&mut self.stream).poll_flush(cx)
     }

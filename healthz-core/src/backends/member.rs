@@ -9,7 +9,7 @@ use crate::clock::Moment;
 use crate::engine::Node;
 use crate::failure::{Failure, hard_failure};
 use crate::log::log;
-use crate::signal::{Listener, Signal};
+use crate::notifier::{Listener, Notifier};
 use crate::state::Verdict;
 
 pub(super) type Hook<T> = Arc<dyn Fn(&str, &T, &Failure) + Send + Sync>;
@@ -19,7 +19,7 @@ pub(super) struct Member<T> {
     pub(super) value: T,
     pub(super) on_failure: Option<Hook<T>>,
     /// That of the whole set.
-    pub(super) changed: Arc<Signal>,
+    pub(super) changed: Arc<Notifier>,
     /// The number of the last run, and the reason, that `on_failure` was last called for.
     pub(super) last_failure: Mutex<Option<(u64, String)>>,
 }

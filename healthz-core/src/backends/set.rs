@@ -14,7 +14,7 @@ use crate::check::{Check, Options};
 use crate::clock::Moment;
 use crate::engine::{Context, Node};
 use crate::error::ConfigError;
-use crate::signal::{Listener, Signal};
+use crate::notifier::{Listener, Notifier};
 use crate::source::handle::{Handle, Reading};
 
 pub(super) struct BackendSet<T> {
@@ -23,7 +23,7 @@ pub(super) struct BackendSet<T> {
     pub(super) quorum: Quorum,
     pub(super) by_priority: bool,
     pub(super) on_failure: Option<Hook<T>>,
-    pub(super) changed: Arc<Signal>,
+    pub(super) changed: Arc<Notifier>,
     pub(super) list: Mutex<List<T>>,
 }
 
@@ -66,7 +66,7 @@ impl<T: Send + Sync + 'static> BackendSet<T> {
 
     /// Tells of each change that time alone makes, as when a heartbeat goes stale. The log,
     /// `on_failure` and a waiting probe would otherwise hear of it only when someone next looks.
-    pub(super) async fn refresh_on_time(set: Weak<Self>, changed: Arc<Signal>) {
+    pub(super) async fn refresh_on_time(set: Weak<Self>, changed: Arc<Notifier>) {
         loop {
             let next_change = changed.next();
             let Some(set) = set.upgrade() else { return };
@@ -125,7 +125,7 @@ impl<T: Send + Sync> Handle for BackendSet<T> {
         reading
     }
 
-    fn changed(&self) -> &Signal {
+    fn changed(&self) -> &Notifier {
         &self.changed
     }
 

@@ -12,8 +12,8 @@ use super::runtime::AppRuntime;
 use crate::journal::ServiceJournal;
 use crate::lifecycle::Lifecycle;
 use crate::log::log;
+use crate::notifier::{Listener, Notifier};
 use crate::report::RunReport;
-use crate::signal::{Listener, Signal};
 use crate::state::Deadline;
 
 type RunHook = Arc<dyn Fn(&RunReport) + Send + Sync>;
@@ -23,7 +23,7 @@ pub(crate) struct Context {
     pub(crate) lifecycle: Arc<Lifecycle>,
     pub(super) deadline: Deadline,
     /// Wakes the watchers when a verdict or the list of checks has changed, and at the close.
-    pub(super) changed: Signal,
+    pub(super) changed: Notifier,
     /// Grows whenever a cached answer may have become wrong. `memo.rs` has the rules.
     version: AtomicU64,
     /// `None` for the checks of `Backends`, which are no service.
@@ -42,7 +42,7 @@ impl Context {
             runtime: AppRuntime::new(runtime),
             lifecycle: Arc::default(),
             deadline,
-            changed: Signal::default(),
+            changed: Notifier::default(),
             version: AtomicU64::new(0),
             journal: journal.map(Mutex::new),
             is_closed: AtomicBool::new(false),

@@ -19,7 +19,7 @@ use crate::check::{Label, Policy, ValidCheck};
 use crate::clock::Moment;
 use crate::failure::{Failure, Kind, Outcome};
 use crate::log::log;
-use crate::signal::{Listener, Signal};
+use crate::notifier::{Listener, Notifier};
 use crate::source::AnySource;
 use crate::state::{Asker, Phase, State, Verdict, Wait, wait};
 
@@ -28,7 +28,7 @@ pub(crate) struct Node {
     pub(crate) policy: Arc<Policy>,
     pub(super) context: Arc<Context>,
     /// Raised when its verdict may have changed, and when a run has begun or ended.
-    pub(crate) changed: Signal,
+    pub(crate) changed: Notifier,
     /// Wakes its `Task`, when a run has begun or the check has been removed.
     pub(super) wake_task: Notify,
     /// A thread is polling its source. That tells a check that blocks from a runtime that does.
@@ -45,7 +45,7 @@ impl Node {
             label,
             policy,
             context,
-            changed: Signal::default(),
+            changed: Notifier::default(),
             wake_task: Notify::new(),
             is_in_source: AtomicBool::new(false),
             record: Mutex::new(record),

@@ -12,14 +12,14 @@ use crate::check::{Label, Policy};
 use crate::clock::Moment;
 use crate::failure::{Failure, Kind};
 use crate::history::History;
-use crate::journal::{CheckJournal, Effects, Entry, Line};
+use crate::journal::{CheckJournal, Effects, Entry, LogLine};
 use crate::log::log;
 use crate::measure::Measurement;
 use crate::probe::{Probe, Status};
 use crate::report::{CheckReport, LastRun, RunReport};
 use crate::source::AnySource;
 use crate::source::handle::Reading;
-use crate::state::{Asker, Basis, Dependencies, Phase, Standing, State, Verdict, Wait, wait};
+use crate::state::{Asker, Basis, Dependencies, Phase, State, Troubles, Verdict, Wait, wait};
 
 type Measured = Option<Arc<Vec<Measurement>>>;
 
@@ -35,7 +35,7 @@ pub(crate) struct Record {
     updated_at: Moment,
     verdict: Verdict,
     /// What its verdicts have shown, and whether another check has ever relied on that.
-    standing: Standing,
+    troubles: Troubles,
     is_dependency: bool,
     /// The values of the last run that was counted, and those of the run in flight so far.
     measured: Measured,
@@ -82,7 +82,7 @@ impl Record {
             context,
             source: Some(source),
             has_task: false,
-            standing: Standing::UNKNOWN,
+            troubles: Troubles::UNKNOWN,
             is_dependency: false,
             measured: None,
             measuring: None,
@@ -117,12 +117,12 @@ impl Record {
     }
 
     /// For a check that this one excuses. From now on, a change of it is news to the watchers.
-    pub(super) fn rely_on_standing(&mut self) -> Standing {
+    pub(super) fn rely_on_troubles(&mut self) -> Troubles {
         self.is_dependency = true;
-        self.standing
+        self.troubles
     }
 
-    /// Gives it the standing of the checks that excuse it. Its next update takes that in.
+    /// Gives it the troubles of the checks that excuse it. Its next update takes that in.
     pub(super) fn consult(
         &mut self,
         all: Dependencies,
@@ -169,7 +169,7 @@ impl Record {
         let ends_sooner = self.verdict.ends_before(&earlier);
         news.is_change |=
             self.verdict.differs_from(&earlier) || (ends_sooner && !self.policy.has_runs);
-        news.is_change |= self.update_standing(now) && self.is_dependency;
+        news.is_change |= self.update_troubles(now) && self.is_dependency;
         news.is_about_a_run |= earlier.underway != self.verdict.underway
             || self.verdict.changes_at < earlier.changes_at;
         if news.is_change || ends_sooner {
@@ -221,10 +221,10 @@ impl Record {
     }
 
     /// True if it has changed.
-    fn update_standing(&mut self, now: Moment) -> bool {
+    fn update_troubles(&mut self, now: Moment) -> bool {
         let passed = self.state.pass_confirmed(&self.policy);
-        let standing = self.standing.followed_by(&self.verdict, &self.policy, passed, now);
-        mem::replace(&mut self.standing, standing) != standing
+        let troubles = self.troubles.followed_by(&self.verdict, &self.policy, passed, now);
+        mem::replace(&mut self.troubles, troubles) != troubles
     }
 
     /// The verdict that an update would give now. It changes nothing, so nobody has to be told.
@@ -308,7 +308,7 @@ impl Record {
             has_runs: self.policy.has_runs,
             is_draining: self.context.lifecycle.is_draining(),
         };
-        let post = |line: Line| log(|| line.write());
+        let post = |line: LogLine| log(|| line.write());
         let effects = if self.state.phase() == Phase::Removed {
             Effects::default()
         } else if !self.wait(asker, now).is_provisional() {

@@ -11,14 +11,14 @@ use tokio::sync::Notify;
 
 use crate::clock::Moment;
 use crate::failure::{Failure, Kind};
-use crate::signal::Signal;
+use crate::notifier::Notifier;
 
 /// The runtime given to the builder, else the one current at `build`, else each caller's.
 pub(crate) struct AppRuntime {
     handle: Option<Handle>,
     gone_at: OnceLock<Moment>,
     /// Raised when it shuts down.
-    pub(crate) gone: Signal,
+    pub(crate) gone: Notifier,
     /// Ends the sentinel's task.
     dismiss_sentinel: Notify,
 }
@@ -50,7 +50,7 @@ impl AppRuntime {
         let runtime = Arc::new(Self {
             handle: given.or_else(|| Handle::try_current().ok()),
             gone_at: OnceLock::new(),
-            gone: Signal::default(),
+            gone: Notifier::default(),
             dismiss_sentinel: Notify::new(),
         });
         if runtime.is_known() {

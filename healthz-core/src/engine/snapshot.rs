@@ -109,9 +109,9 @@ impl<'a> Draft<'a> {
     fn read_dependency(&mut self, name: Option<&Arc<str>>, node: &Arc<Node>) {
         let mut record = node.lock();
         self.catch_up(node, &mut record);
-        let (standing, label) = (record.rely_on_standing(), &node.label);
-        let trouble = if name.is_some() { standing.warnings } else { standing.outages };
-        let one = Dependencies::of(name.unwrap_or(&label.name), label, trouble, standing.confirmed);
+        let (troubles, label) = (record.rely_on_troubles(), &node.label);
+        let trouble = if name.is_some() { troubles.warnings } else { troubles.outages };
+        let one = Dependencies::of(name.unwrap_or(&label.name), label, trouble, troubles.confirmed);
         self.dependencies.entry(name.cloned()).or_default().merge(one);
     }
 

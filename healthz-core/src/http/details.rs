@@ -11,10 +11,10 @@ use super::request::Headers;
 /// Who may see the private details of failures in an answer. Error texts carry host names and
 /// passwords, so the default is [`never`](Self::never). The log always gets them.
 #[derive(Clone, Default)]
-pub struct Details(Rule);
+pub struct Details(Admission);
 
 #[derive(Clone, Default)]
-enum Rule {
+enum Admission {
     #[default]
     Never,
     Always,
@@ -25,12 +25,12 @@ enum Rule {
 impl Details {
     /// No one.
     pub fn never() -> Self {
-        Self(Rule::Never)
+        Self(Admission::Never)
     }
 
     /// Anyone who can reach the routes.
     pub fn always() -> Self {
-        Self(Rule::Always)
+        Self(Admission::Always)
     }
 
     /// Requests with `Authorization: Bearer <token>`, compared in constant time. White space around
@@ -38,7 +38,7 @@ impl Details {
     pub fn token(token: impl Into<String>) -> Self {
         match token.into().trim() {
             "" => Self::never(),
-            token => Self(Rule::Token(token.into())),
+            token => Self(Admission::Token(token.into())),
         }
     }
 
@@ -51,17 +51,17 @@ impl Details {
     /// let details = Details::when(|headers| headers.get("x-internal") == Some("1"));
     /// ```
     pub fn when(admits: impl Fn(&Headers<'_>) -> bool + Send + Sync + 'static) -> Self {
-        Self(Rule::When(Arc::new(admits)))
+        Self(Admission::When(Arc::new(admits)))
     }
 
     pub(super) fn admits(&self, headers: &Headers<'_>) -> bool {
         match &self.0 {
-            Rule::Never => false,
-            Rule::Always => true,
-            Rule::Token(token) => {
+            Admission::Never => false,
+            Admission::Always => true,
+            Admission::Token(token) => {
                 bearer(headers).is_some_and(|given| given.as_bytes().ct_eq(token.as_bytes()).into())
             }
-            Rule::When(admits) => {
+            Admission::When(admits) => {
                 catch_unwind(AssertUnwindSafe(|| admits(headers))).unwrap_or(false)
             }
         }
@@ -77,10 +77,10 @@ fn bearer<'a>(headers: &'a Headers<'_>) -> Option<&'a str> {
 impl fmt::Debug for Details {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self.0 {
-            Rule::Never => "Details::never()",
-            Rule::Always => "Details::always()",
-            Rule::Token(_) => "Details::token(..)",
-            Rule::When(_) => "Details::when(..)",
+            Admission::Never => "Details::never()",
+            Admission::Always => "Details::always()",
+            Admission::Token(_) => "Details::token(..)",
+            Admission::When(_) => "Details::when(..)",
         })
     }
 }

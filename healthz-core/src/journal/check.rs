@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::line::{Before, Entry, Line};
+use super::line::{Before, Entry, LogLine};
 use crate::clock::Moment;
 use crate::failure::Failure;
 use crate::probe::Status;
@@ -37,7 +37,7 @@ impl CheckJournal {
     }
 
     /// The line for `entry`, if that says something new.
-    pub(crate) fn note(&mut self, entry: &Entry<'_>, now: Moment) -> Option<Line> {
+    pub(crate) fn note(&mut self, entry: &Entry<'_>, now: Moment) -> Option<LogLine> {
         let verdict = entry.verdict;
         let causes_restart = verdict.causes_restart(entry.label);
         let said =
@@ -45,7 +45,7 @@ impl CheckJournal {
         self.owes_a_line = false;
         let Some(logged) = &mut self.logged else {
             self.logged = Some(said);
-            return Some(Line::of_check(entry, Before::Nothing));
+            return Some(LogLine::of_check(entry, Before::Nothing));
         };
 
         let is_change = logged.status != said.status || logged.reason() != said.reason();
@@ -65,7 +65,7 @@ impl CheckJournal {
         }
         let was_pending = logged.failure.as_ref().is_some_and(Failure::is_pending);
         *logged = said;
-        Some(Line::of_check(entry, if was_pending { Before::Pending } else { Before::Other }))
+        Some(LogLine::of_check(entry, if was_pending { Before::Pending } else { Before::Other }))
     }
 }
 

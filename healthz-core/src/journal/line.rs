@@ -19,7 +19,7 @@ pub(crate) struct Entry<'a> {
 }
 
 /// Made under a lock, and written after it.
-pub(crate) struct Line {
+pub(crate) struct LogLine {
     level: Level,
     message: &'static str,
     check: Option<Arc<str>>,
@@ -34,7 +34,7 @@ pub(super) enum Before {
     Other,
 }
 
-impl Line {
+impl LogLine {
     pub(super) fn of_check(entry: &Entry<'_>, before: Before) -> Self {
         let Entry { label, verdict, .. } = entry;
         let (level, message) = match verdict.status {

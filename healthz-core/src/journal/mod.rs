@@ -8,5 +8,5 @@ mod line;
 mod service;
 
 pub(crate) use self::check::CheckJournal;
-pub(crate) use self::line::{Entry, Line};
+pub(crate) use self::line::{Entry, LogLine};
 pub(crate) use self::service::{Effects, ServiceJournal};

@@ -1,6 +1,6 @@
 //! The lines about the service as a whole. It counts, so that no change has to visit every check.
 
-use super::line::{Entry, Line};
+use super::line::{Entry, LogLine};
 use crate::check::Label;
 use crate::probe::Probe;
 
@@ -19,7 +19,7 @@ struct Tally {
 
 impl ServiceJournal {
     /// The check of `entry` had the effects `old`, and has `new` from now on.
-    pub(crate) fn note(&mut self, entry: &Entry<'_>, old: Effects, new: Effects) -> Vec<Line> {
+    pub(crate) fn note(&mut self, entry: &Entry<'_>, old: Effects, new: Effects) -> Vec<LogLine> {
         let mut lines = Vec::new();
         for (index, probe) in PROBES.into_iter().enumerate() {
             let (tally, old, new) = (&mut self.0[index], old.0[index], new.0[index]);
@@ -27,10 +27,10 @@ impl ServiceJournal {
             tally.in_the_way -= usize::from(old != Effect::None);
             if new == Effect::Fails && !tally.is_down {
                 tally.is_down = true;
-                lines.push(Line::of_service_down(probe, entry));
+                lines.push(LogLine::of_service_down(probe, entry));
             } else if tally.in_the_way == 0 && tally.is_down {
                 tally.is_down = false;
-                lines.push(Line::of_service_back(probe));
+                lines.push(LogLine::of_service_back(probe));
             }
         }
         lines

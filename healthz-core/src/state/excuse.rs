@@ -16,7 +16,7 @@ use crate::source::handle::Confirmed;
 
 /// What one check's verdicts have shown, for the checks that it excuses.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Standing {
+pub(crate) struct Troubles {
     /// For `excused_by`, to which every warning is trouble.
     pub(crate) warnings: Trouble,
     /// For `excused_by_readiness`, to which only a failure or `BUSY` is.
@@ -32,7 +32,7 @@ pub(crate) enum Trouble {
     EndedAt(Moment),
 }
 
-impl Standing {
+impl Troubles {
     pub(crate) const UNKNOWN: Self = Self {
         warnings: Trouble::NoneSoFar,
         outages: Trouble::NoneSoFar,

@@ -13,7 +13,7 @@ mod verdict;
 mod wait;
 
 pub(crate) use self::evidence::State;
-pub(crate) use self::excuse::{Dependencies, Standing};
+pub(crate) use self::excuse::{Dependencies, Troubles};
 pub(crate) use self::phase::Phase;
 pub(crate) use self::verdict::{Basis, Verdict};
 pub(crate) use self::wait::{Asker, Deadline, Wait, wait};

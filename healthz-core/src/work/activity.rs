@@ -22,7 +22,7 @@ const METHODS: [&str; 9] =
     ["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS", "CONNECT", "TRACE"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Kind {
+pub(super) enum ActivityKind {
     /// A method on a pattern of the framework.
     Route(&'static str),
     Grpc,
@@ -34,7 +34,7 @@ pub(super) enum Kind {
     Job(Duration),
 }
 
-impl Kind {
+impl ActivityKind {
     pub(super) fn route(method: &str) -> Self {
         Self::Route(METHODS.into_iter().find(|known| *known == method).unwrap_or("OTHER"))
     }
@@ -52,19 +52,19 @@ impl Kind {
 /// It borrows, so that finding a known activity allocates nothing.
 #[derive(Clone, Copy)]
 pub(super) struct Name<'a> {
-    pub(super) kind: Kind,
+    pub(super) kind: ActivityKind,
     pub(super) text: &'a str,
 }
 
 impl<'a> Name<'a> {
-    pub(super) const UNMATCHED: Self = Self { kind: Kind::Unmatched, text: "(no pattern)" };
+    pub(super) const UNMATCHED: Self = Self { kind: ActivityKind::Unmatched, text: "(no pattern)" };
 
     pub(super) fn job(name: &'a str, limit: Duration) -> Self {
-        Self { kind: Kind::Job(limit), text: within(name, LONGEST_NAME) }
+        Self { kind: ActivityKind::Job(limit), text: within(name, LONGEST_NAME) }
     }
 
     pub(super) fn call_site(place: &'static Location<'static>) -> Self {
-        Self { kind: Kind::CallSite(place.line()), text: place.file() }
+        Self { kind: ActivityKind::CallSite(place.line()), text: place.file() }
     }
 
     /// `None` unless `path` has the form `/package.Service/Method`.
@@ -73,13 +73,13 @@ impl<'a> Name<'a> {
             |part: &str| part.bytes().all(|c| c.is_ascii_alphanumeric() || b"._".contains(&c));
         let (service, method) = path.strip_prefix('/')?.split_once('/')?;
         (path.len() <= LONGEST_NAME && is_word(service) && is_word(method))
-            .then_some(Self { kind: Kind::Grpc, text: path })
+            .then_some(Self { kind: ActivityKind::Grpc, text: path })
     }
 }
 
 /// One route, or one kind of job.
 pub(super) struct Activity {
-    pub(super) kind: Kind,
+    pub(super) kind: ActivityKind,
     text: Box<str>,
     pub(super) waiting: Waiting,
     /// Unlike `waiting`, this also counts uploads, response bodies and an ignored route's requests.
@@ -96,7 +96,7 @@ impl Activity {
     /// Whether a new gRPC method can have its place. A made-up method never succeeds, so a flood of
     /// them keeps using one place.
     fn is_spare(&self, now: Moment) -> bool {
-        self.kind == Kind::Grpc
+        self.kind == ActivityKind::Grpc
             && !self.has_succeeded
             && self.open == 0
             && now >= self.troubled_at + DEFAULT_MEMORY
@@ -106,8 +106,8 @@ impl Activity {
 impl Display for Activity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.kind {
-            Kind::Route(method) => write!(f, "{method} {}", self.text),
-            Kind::CallSite(line) => write!(f, "the job at {}:{line}", self.text),
+            ActivityKind::Route(method) => write!(f, "{method} {}", self.text),
+            ActivityKind::CallSite(line) => write!(f, "the job at {}:{line}", self.text),
             _ => f.write_str(&self.text),
         }
     }
@@ -119,7 +119,7 @@ pub(super) struct Activities {
     pub(super) all: Vec<Activity>,
     indexes: HashMap<Box<str>, Vec<usize>>,
     /// What `Work::ignore` was given: a method, if any, and a pattern.
-    ignored: Vec<(Option<Kind>, Box<str>)>,
+    ignored: Vec<(Option<ActivityKind>, Box<str>)>,
 }
 
 impl Activities {
@@ -130,12 +130,13 @@ impl Activities {
     /// Gives the index for a name that `find` does not know. That is a shared one if there are too
     /// many names already.
     pub(super) fn add(&mut self, mut name: Name<'_>, now: Moment) -> usize {
-        let spare = self.all.iter().position(|it| name.kind == Kind::Grpc && it.is_spare(now));
+        let spare =
+            self.all.iter().position(|it| name.kind == ActivityKind::Grpc && it.is_spare(now));
         let alike = self.all.iter().filter(|it| it.kind.is_like(name.kind));
         if spare.is_none() && alike.count() >= MOST_CHOSEN_NAMES {
             match name.kind {
-                Kind::Grpc => name = Name::UNMATCHED,
-                Kind::Job(_) => name.text = "(other jobs)",
+                ActivityKind::Grpc => name = Name::UNMATCHED,
+                ActivityKind::Job(_) => name.text = "(other jobs)",
                 _ => {}
             }
             if let Some(shared) = self.find(name) {
@@ -171,7 +172,7 @@ impl Activities {
         self.ignored.push(
             match route.trim().split_once(' ').filter(|(_, rest)| rest.contains('/')) {
                 Some((method, pattern)) => {
-                    (Some(Kind::route(&method.to_ascii_uppercase())), pattern.trim().into())
+                    (Some(ActivityKind::route(&method.to_ascii_uppercase())), pattern.trim().into())
                 }
                 None => (None, route.trim().into()),
             },
@@ -183,8 +184,9 @@ impl Activities {
     }
 
     pub(super) fn is_ignored(&self, Name { kind, text }: Name<'_>) -> bool {
-        let is_meant = |(method, pattern): &(Option<Kind>, Box<str>)| {
-            **pattern == *text && method.is_none_or(|method| method == kind || kind == Kind::Grpc)
+        let is_meant = |(method, pattern): &(Option<ActivityKind>, Box<str>)| {
+            **pattern == *text
+                && method.is_none_or(|method| method == kind || kind == ActivityKind::Grpc)
         };
         kind.is_request() && self.ignored.iter().any(is_meant)
     }

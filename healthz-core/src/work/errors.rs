@@ -12,9 +12,9 @@ use crate::clock::Moment;
 use crate::error::ConfigError;
 use crate::failure::Failure;
 use crate::measure::{Measurement, Unit};
+use crate::notifier::Notifier;
 use crate::probe::Status;
 use crate::reason;
-use crate::signal::Signal;
 use crate::source::Source;
 use crate::source::handle::{Handle, Reading, source_is_handle};
 use crate::text::cut;
@@ -129,7 +129,7 @@ impl Handle for Errors {
         }
     }
 
-    fn changed(&self) -> &Signal {
+    fn changed(&self) -> &Notifier {
         &self.work.changed
     }
 }

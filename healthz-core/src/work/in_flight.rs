@@ -14,13 +14,13 @@ pub(super) struct Key {
 /// A ring of places, linked by their indexes. The one at `JOINT` is no job: it joins the newest to
 /// the oldest.
 pub(super) struct InFlight {
-    places: Vec<Place>,
+    places: Vec<Link>,
     free: Vec<usize>,
     len: usize,
 }
 
 #[derive(Default)]
-struct Place {
+struct Link {
     older: usize,
     newer: usize,
     /// `None` while it is not in the ring.
@@ -32,7 +32,7 @@ const JOINT: usize = 0;
 
 impl Default for InFlight {
     fn default() -> Self {
-        Self { places: vec![Place::default()], free: Vec::new(), len: 0 }
+        Self { places: vec![Link::default()], free: Vec::new(), len: 0 }
     }
 }
 
@@ -43,7 +43,7 @@ impl InFlight {
 
     /// When each job started, oldest first.
     pub(super) fn starts(&self) -> impl Iterator<Item = Moment> {
-        let newer = |place: &&Place| Some(&self.places[place.newer]);
+        let newer = |place: &&Link| Some(&self.places[place.newer]);
         let ring = std::iter::successors(newer(&&self.places[JOINT]), newer);
         ring.map_while(|place| place.started)
     }
@@ -54,7 +54,7 @@ impl InFlight {
 
     pub(super) fn add(&mut self, now: Moment) -> Key {
         let index = self.free.pop().unwrap_or_else(|| {
-            self.places.push(Place::default());
+            self.places.push(Link::default());
             self.places.len() - 1
         });
         let key = Key { index, generation: self.places[index].generation };
@@ -71,7 +71,7 @@ impl InFlight {
         self.places[older].newer = index;
         // Another thread may have read the clock after this one, and taken the lock first.
         let started = self.places[older].started.max(Some(now));
-        self.places[index] = Place { older, newer: JOINT, started, generation };
+        self.places[index] = Link { older, newer: JOINT, started, generation };
         self.len += 1;
     }
 

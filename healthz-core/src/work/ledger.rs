@@ -1,6 +1,6 @@
 //! All that is known about one `Work`, behind one lock, and the rule for what counts as progress.
 //!
-//! Jobs come and go far more often than verdicts change, so most of them raise no signal. Each
+//! Jobs come and go far more often than verdicts change, so most of them do not raise `changed`. Each
 //! reading says how soon new work could change it, and a job tells only of what could come sooner:
 //! the end of a trouble, a new status of a window, or a limit that the reading did not know.
 
@@ -8,14 +8,14 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::activity::{Activities, Kind, Name};
+use super::activity::{Activities, ActivityKind, Name};
 use super::in_flight::Key;
-use super::waiting::{Rule, Waiting};
+use super::waiting::{StuckRule, Waiting};
 use super::window::Windows;
 use crate::clock::Moment;
 use crate::failure::Failure;
+use crate::notifier::Notifier;
 use crate::pause::RunningClock;
-use crate::signal::Signal;
 
 /// A route is named after this long, or after the limit if that is less.
 pub(super) const WARN_AFTER: Duration = Duration::from_secs(60);
@@ -27,7 +27,7 @@ const FEWEST_PINGS: u64 = 3;
 #[derive(Default)]
 pub(super) struct SharedLedger {
     pub(super) ledger: Mutex<Ledger>,
-    pub(super) changed: Signal,
+    pub(super) changed: Notifier,
     /// Every moment in the ledger is one of this clock.
     pub(super) clock: RunningClock,
 }
@@ -72,12 +72,12 @@ pub(super) enum Exit {
 }
 
 impl Ledger {
-    pub(super) fn rule(&self, kind: Kind) -> Rule {
+    pub(super) fn rule(&self, kind: ActivityKind) -> StuckRule {
         let limit = self.limit.unwrap_or(Duration::MAX);
         match kind {
-            Kind::Job(own_limit) => Rule::for_jobs(own_limit),
-            Kind::CallSite(_) => Rule::for_jobs(limit),
-            _ => Rule::for_requests(limit),
+            ActivityKind::Job(own_limit) => StuckRule::for_jobs(own_limit),
+            ActivityKind::CallSite(_) => StuckRule::for_jobs(limit),
+            _ => StuckRule::for_requests(limit),
         }
     }
 
@@ -85,8 +85,8 @@ impl Ledger {
     fn waitings(&mut self, activity: usize) -> (&mut Waiting, Option<&mut Waiting>) {
         let activity = &mut self.activities.all[activity];
         let whole = match activity.kind {
-            Kind::Job(_) => None,
-            Kind::CallSite(_) => Some(&mut self.jobs),
+            ActivityKind::Job(_) => None,
+            ActivityKind::CallSite(_) => Some(&mut self.jobs),
             _ => Some(&mut self.requests),
         };
         (&mut activity.waiting, whole)
@@ -97,7 +97,7 @@ impl Ledger {
         let known = self.activities.find(name);
         let index = known.unwrap_or_else(|| self.activities.add(name, now));
         let kind = &mut self.activities.all[index].kind;
-        let has_new_limit = matches!(name.kind, Kind::Job(_))
+        let has_new_limit = matches!(name.kind, ActivityKind::Job(_))
             && (std::mem::replace(kind, name.kind) != name.kind || known.is_none());
         (index, has_new_limit)
     }
@@ -162,7 +162,8 @@ impl Ledger {
             Exit::AnsweredAtOnce => {
                 let (rule, waiting) = (self.rule(kind), &self.activities.all[index].waiting);
                 // The route answers from a cache. Under the shared name, it may be another route.
-                let is_same_route = kind != Kind::Unmatched && !waiting.waited(rule, now).is_zero();
+                let is_same_route =
+                    kind != ActivityKind::Unmatched && !waiting.waited(rule, now).is_zero();
                 is_same_route || self.is_more_than_pings(now)
             }
             Exit::Dropped | Exit::NoTrace => false,

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::task::Poll;
 
-use super::activity::{Activities, Kind, Name};
+use super::activity::{Activities, ActivityKind, Name};
 use super::ledger::{Exit, Ticket};
 use super::{Job, Work};
 use crate::clock::Moment;
@@ -48,7 +48,10 @@ impl<'a> RouteName<'a> {
         if let Some(method) = self.is_grpc.then(|| Name::grpc(self.path)).flatten() {
             return method;
         }
-        let name = Name { kind: Kind::route(self.method), text: self.pattern.unwrap_or(self.path) };
+        let name = Name {
+            kind: ActivityKind::route(self.method),
+            text: self.pattern.unwrap_or(self.path),
+        };
         // An ignored path is a name that the app has chosen.
         if self.pattern.is_some() || activities.is_ignored(name) { name } else { Name::UNMATCHED }
     }

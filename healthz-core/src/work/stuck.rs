@@ -5,15 +5,15 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::activity::{Activity, Kind, worst_few};
+use super::activity::{Activity, ActivityKind, worst_few};
 use super::ledger::{Ledger, SharedLedger, WARN_AFTER};
-use super::waiting::{Rule, Waiting};
+use super::waiting::{StuckRule, Waiting};
 use crate::clock::Moment;
 use crate::error::ConfigError;
 use crate::failure::{self, Failure};
 use crate::measure::{Measurement, Unit};
+use crate::notifier::Notifier;
 use crate::reason;
-use crate::signal::Signal;
 use crate::source::Source;
 use crate::source::handle::{Handle, Reading, source_is_handle};
 
@@ -84,7 +84,7 @@ impl Findings {
     fn is_stuck(
         &mut self,
         waiting: &mut Waiting,
-        rule: Rule,
+        rule: StuckRule,
         length: Duration,
         stuck_at: Moment,
     ) -> bool {
@@ -92,7 +92,7 @@ impl Findings {
             waiting.is_shown = true;
             return true;
         }
-        // Work that begins after this reading raises no signal, so allow for it now.
+        // Work that begins after this reading does not raise `changed`, so allow for it now.
         let left = length.saturating_sub(waiting.waited(rule, self.now));
         let soonest = self.now + left.max(rule.shortest_wait).max(SHORTEST_READING);
         self.until = self.until.min(stuck_at).min(soonest);
@@ -100,7 +100,7 @@ impl Findings {
     }
 
     /// Judges work whose being stuck fails the source.
-    fn fails(&mut self, waiting: &mut Waiting, rule: Rule, limit: Duration) -> bool {
+    fn fails(&mut self, waiting: &mut Waiting, rule: StuckRule, limit: Duration) -> bool {
         let stuck_at = waiting.stuck_at(limit, rule);
         let is_stuck = self.is_stuck(waiting, rule, limit, stuck_at);
         if is_stuck {
@@ -114,12 +114,12 @@ impl Findings {
 
 impl Stuck {
     /// After how much waiting an activity is named, and at what age one piece of it is.
-    fn limits(&self, kind: Kind) -> (Duration, Duration) {
+    fn limits(&self, kind: ActivityKind) -> (Duration, Duration) {
         let warn_after = self.limit.min(WARN_AFTER);
         match kind {
-            Kind::Job(limit) => (limit, limit),
-            Kind::CallSite(_) if self.limits_jobs => (self.limit, self.limit),
-            Kind::CallSite(_) => (warn_after, warn_after),
+            ActivityKind::Job(limit) => (limit, limit),
+            ActivityKind::CallSite(_) if self.limits_jobs => (self.limit, self.limit),
+            ActivityKind::CallSite(_) => (warn_after, warn_after),
             _ => (warn_after, self.limit),
         }
     }
@@ -135,7 +135,8 @@ impl Stuck {
             named,
         };
 
-        let (rule, (warn_after, _)) = (ledger.rule(Kind::Unmatched), self.limits(Kind::Unmatched));
+        let (rule, (warn_after, _)) =
+            (ledger.rule(ActivityKind::Unmatched), self.limits(ActivityKind::Unmatched));
         let requests = &mut ledger.requests;
         requests.forget_after_quiet_spell(rule, now);
         found.fails(requests, rule, self.limit);
@@ -146,7 +147,7 @@ impl Stuck {
             found.will_fail_at = Some(now + length.saturating_sub(requests.waited(rule, now)));
         }
 
-        let rule = ledger.rule(Kind::CallSite(0));
+        let rule = ledger.rule(ActivityKind::CallSite(0));
         ledger.jobs.forget_after_quiet_spell(rule, now);
         let are_jobs_stuck = self.limits_jobs && found.fails(&mut ledger.jobs, rule, self.limit);
 
@@ -160,7 +161,7 @@ impl Stuck {
             };
             waiting.forget_after_quiet_spell(rule, now);
             let is_stuck = match kind {
-                Kind::Job(limit) => found.fails(waiting, rule, limit),
+                ActivityKind::Job(limit) => found.fails(waiting, rule, limit),
                 _ => found.is_stuck(waiting, rule, name_after, waiting.reaches(name_after, rule)),
             };
             let old = waiting.in_flight.starts().take_while(|&start| now >= start + too_old);
@@ -170,8 +171,8 @@ impl Stuck {
 
             // Many quiet routes can be stuck together, long before one of them is by itself.
             let is_whole_stuck = match kind {
-                Kind::Job(_) => false,
-                Kind::CallSite(_) => are_jobs_stuck,
+                ActivityKind::Job(_) => false,
+                ActivityKind::CallSite(_) => are_jobs_stuck,
                 _ => are_requests_stuck,
             };
             let waited = waiting.waited(rule, now);
@@ -248,7 +249,7 @@ impl Handle for Stuck {
         }
     }
 
-    fn changed(&self) -> &Signal {
+    fn changed(&self) -> &Notifier {
         &self.work.changed
     }
 
@@ -259,7 +260,7 @@ impl Handle for Stuck {
             ledger.back_at = Some(back_at);
             let own = ledger.activities.all.iter_mut().map(|activity| &mut activity.waiting);
             for waiting in own.chain([&mut ledger.requests, &mut ledger.jobs]) {
-                waiting.excused = waiting.waited(Rule::for_jobs(self.limit), back_at - lag);
+                waiting.excused = waiting.waited(StuckRule::for_jobs(self.limit), back_at - lag);
             }
         }
     }

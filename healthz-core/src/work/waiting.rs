@@ -17,7 +17,7 @@ const FAILURE_MEMORY: Duration = Duration::from_secs(120);
 
 /// What it takes to be stuck.
 #[derive(Clone, Copy)]
-pub(super) struct Rule {
+pub(super) struct StuckRule {
     /// Whatever leaves sooner than this was not held up.
     pub(super) shortest_wait: Duration,
     /// How many must have been held up.
@@ -26,7 +26,7 @@ pub(super) struct Rule {
     pub(super) limit: Duration,
 }
 
-impl Rule {
+impl StuckRule {
     /// A client can hang up at once, and one slow report is no deadlock.
     pub(super) fn for_requests(limit: Duration) -> Self {
         Self { shortest_wait: Duration::from_secs(1), fewest: 5, limit }
@@ -76,7 +76,7 @@ impl Waiting {
     }
 
     /// One that began at `started` has been held up, and has left `in_flight` unanswered.
-    pub(super) fn note_given_up(&mut self, started: Moment, rule: Rule, now: Moment) {
+    pub(super) fn note_given_up(&mut self, started: Moment, rule: StuckRule, now: Moment) {
         self.forget_after_quiet_spell(rule, started);
         // From the oldest start, since `counted_until` moves past the earlier part of that wait too.
         let oldest = self.in_flight.oldest().map_or(started, |oldest| oldest.min(started));
@@ -86,7 +86,7 @@ impl Waiting {
     }
 
     /// Call it before `waited` or `reaches`.
-    pub(super) fn forget_after_quiet_spell(&mut self, rule: Rule, now: Moment) {
+    pub(super) fn forget_after_quiet_spell(&mut self, rule: StuckRule, now: Moment) {
         let memory = match rule.limit {
             limit if is_never(limit) => DEFAULT_MEMORY,
             limit if self.counted >= limit && self.given_up >= rule.fewest => FAILURE_MEMORY,
@@ -102,13 +102,13 @@ impl Waiting {
         (self.counted, self.given_up, self.excused) = (Duration::ZERO, 0, Duration::ZERO);
     }
 
-    pub(super) fn waited(&self, rule: Rule, now: Moment) -> Duration {
+    pub(super) fn waited(&self, rule: StuckRule, now: Moment) -> Duration {
         let oldest = self.in_flight.oldest().filter(|&start| now >= start + rule.shortest_wait);
         self.counted + now.since(oldest.unwrap_or(now).max(self.counted_until))
     }
 
     /// When `waited` reaches `length`, if nothing begins or ends.
-    pub(super) fn reaches(&self, length: Duration, rule: Rule) -> Moment {
+    pub(super) fn reaches(&self, length: Duration, rule: StuckRule) -> Moment {
         match (length.saturating_sub(self.counted), self.in_flight.oldest()) {
             (Duration::ZERO, _) if self.given_up > 0 => self.counted_until,
             (left, Some(oldest)) => {
@@ -119,7 +119,7 @@ impl Waiting {
     }
 
     /// Like `reaches`, but not before `rule.fewest` have been held up.
-    pub(super) fn stuck_at(&self, length: Duration, rule: Rule) -> Moment {
+    pub(super) fn stuck_at(&self, length: Duration, rule: StuckRule) -> Moment {
         let enough_at = match rule.fewest.saturating_sub(self.given_up).checked_sub(1) {
             Some(older) => self.in_flight.starts().nth(older).unwrap_or(Moment::NEVER),
             None => Moment::FIRST,

@@ -39,12 +39,12 @@ pub struct LeaseRenewal {
     name: String,
     holder: String,
     duration: Option<Duration>,
-    owner: Option<Owner>,
+    owner: Option<LeaseOwner>,
     annotations: Vec<(String, Box<Decide>)>,
     cached: Mutex<Option<Lease>>,
 }
 
-enum Owner {
+enum LeaseOwner {
     Given(OwnerReference),
     Node(String),
 }
@@ -80,7 +80,7 @@ impl LeaseRenewal {
 
     /// Makes `owner` an owner of the Lease, so that the Lease is deleted with it.
     pub fn owner(mut self, owner: OwnerReference) -> Self {
-        self.owner = Some(Owner::Given(owner));
+        self.owner = Some(LeaseOwner::Given(owner));
         self
     }
 
@@ -88,7 +88,7 @@ impl LeaseRenewal {
     /// deleted, it makes no new Lease, and fails as `NOT_FOUND`. If the Node cannot be read for another
     /// reason, the Lease is written all the same, and the next write tries again.
     pub fn owned_by_node(mut self, node: impl Into<String>) -> Self {
-        self.owner = Some(Owner::Node(node.into()));
+        self.owner = Some(LeaseOwner::Node(node.into()));
         self
     }
 
@@ -142,8 +142,8 @@ impl LeaseRenewal {
     async fn missing_owner(&self, lease: &Lease) -> kube::Result<Option<OwnerReference>> {
         let owners = lease.owner_references();
         Ok(match &self.owner {
-            Some(Owner::Given(owner)) if !owners.contains(owner) => Some(owner.clone()),
-            Some(Owner::Node(node)) if owners.is_empty() => {
+            Some(LeaseOwner::Given(owner)) if !owners.contains(owner) => Some(owner.clone()),
+            Some(LeaseOwner::Node(node)) if owners.is_empty() => {
                 let nodes = Api::<Node>::all(self.client.clone());
                 match timeout(NODE_PATIENCE, nodes.get(node)).await {
                     Ok(Ok(node)) => node.owner_ref(&()),

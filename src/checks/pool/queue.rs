@@ -26,7 +26,7 @@ pub(super) struct Queue<P> {
     /// It starts as a pass, since a first run may find the pool busy.
     last_answer: Mutex<Option<Result<(), Failure>>>,
     answered_at: Mutex<Instant>,
-    wait: Mutex<Option<Wait>>,
+    wait: Mutex<Option<QueueTime>>,
     /// The places and pings that no run waits for any more.
     tasks: Mutex<JoinSet<()>>,
     /// Each ping in flight holds a clone.
@@ -34,12 +34,12 @@ pub(super) struct Queue<P> {
 }
 
 /// The time from a run that found the pool busy to the pool's next answer.
-struct Wait {
+struct QueueTime {
     since: Instant,
     more_places: JoinHandle<()>,
 }
 
-impl Drop for Wait {
+impl Drop for QueueTime {
     fn drop(&mut self) {
         self.more_places.abort();
     }
@@ -142,7 +142,7 @@ impl<P: Pool> Queue<P> {
     pub(super) fn waited(self: &Arc<Self>, leak_limit: Duration) -> Duration {
         let mut wait = self.wait.lock();
         wait.take_if(|wait| wait.more_places.is_finished());
-        let start = || Wait {
+        let start = || QueueTime {
             since: Instant::now(),
             more_places: tokio::spawn(self.clone().take_more_places(leak_limit / 10)),
         };

@@ -267,7 +267,7 @@ where
         if self.dialect == Dialect::Sqlite {
             return self.query(&mut connection).await;
         }
-        let mut in_flight = InFlight(None);
+        let mut in_flight = MidQuery(None);
         let result = self.query(in_flight.0.insert(connection)).await;
         if let (Some(connection), Err(_)) = (in_flight.0.take(), &result) {
             let _ = connection.close().await;
@@ -301,9 +301,9 @@ where
 
 /// A pooled connection in the middle of a query. Dropped as it is, sqlx would wait for the answer
 /// without a limit, and the pool would lose that slot for as long as the server is frozen.
-struct InFlight<DB: Database>(Option<PoolConnection<DB>>);
+struct MidQuery<DB: Database>(Option<PoolConnection<DB>>);
 
-impl<DB: Database> Drop for InFlight<DB> {
+impl<DB: Database> Drop for MidQuery<DB> {
     fn drop(&mut self) {
         drop(self.0.take().map(PoolConnection::detach));
     }

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use super::{Handle, Reading, source_is_handle};
 use crate::clock::Moment;
 use crate::failure::{Failure, Kind, Outcome};
-use crate::signal::Signal;
+use crate::notifier::Notifier;
 use crate::source::Source;
 
 /// A source that the app sets. It starts `PENDING`, and the first probe after a change sees it.
@@ -115,12 +115,12 @@ impl Source for Alarm {
 #[derive(Debug)]
 pub(crate) struct Stored {
     outcome: Mutex<Outcome>,
-    changed: Signal,
+    changed: Notifier,
 }
 
 impl Stored {
     pub(crate) fn new(outcome: Outcome) -> Arc<Self> {
-        Arc::new(Self { outcome: Mutex::new(outcome), changed: Signal::default() })
+        Arc::new(Self { outcome: Mutex::new(outcome), changed: Notifier::default() })
     }
 
     fn set(&self, outcome: Outcome) {
@@ -134,7 +134,7 @@ impl Handle for Stored {
         Reading::steady(self.outcome.lock().clone())
     }
 
-    fn changed(&self) -> &Signal {
+    fn changed(&self) -> &Notifier {
         &self.changed
     }
 }

@@ -9,7 +9,7 @@ use super::{Handle, Reading, source_is_handle};
 use crate::clock::Moment;
 use crate::error::ConfigError;
 use crate::failure::{Failure, Kind};
-use crate::signal::Signal;
+use crate::notifier::Notifier;
 use crate::source::Source;
 
 /// A source that passes until its limit has elapsed since the last beat, then fails as `STALE`.
@@ -47,7 +47,7 @@ impl Heartbeat {
 
     fn start(limit: Duration, is_armed: bool, reported: Option<Failure>) -> Self {
         let beats = Beats { last: Moment::now(), is_armed, reported, untold_changes: 0 };
-        Self(Arc::new(Pulse { limit, beats: Mutex::new(beats), changed: Signal::default() }))
+        Self(Arc::new(Pulse { limit, beats: Mutex::new(beats), changed: Notifier::default() }))
     }
 
     /// Restarts the limit and clears a reported failure.
@@ -110,7 +110,7 @@ impl Source for Heartbeat {
 struct Pulse {
     limit: Duration,
     beats: Mutex<Beats>,
-    changed: Signal,
+    changed: Notifier,
 }
 
 #[derive(Debug)]
@@ -160,7 +160,7 @@ impl Handle for Pulse {
         Reading { limit: Some(self.limit), ..self.judge(now) }
     }
 
-    fn changed(&self) -> &Signal {
+    fn changed(&self) -> &Notifier {
         &self.changed
     }
 }

@@ -16,14 +16,14 @@ pub use self::task::TaskWatchdog;
 use crate::clock::Moment;
 use crate::failure::Outcome;
 use crate::measure::Measurement;
-use crate::signal::Signal;
+use crate::notifier::Notifier;
 
 pub(crate) trait Handle: Send + Sync {
-    /// Called under the lock of a check, so it must neither run user code nor raise a signal.
+    /// Called under the lock of a check, so it must neither run user code nor raise a `Notifier`.
     fn read(&self, now: Moment) -> Reading;
 
     /// Raised after each change that time alone did not cause.
-    fn changed(&self) -> &Signal;
+    fn changed(&self) -> &Notifier;
 
     /// A check that excuses it was in trouble until `back_at`. Called before `read`.
     fn excuse_until(&self, _back_at: Moment, _now: Moment) {}

@@ -12,9 +12,9 @@ use crate::clock::Moment;
 use crate::error::ConfigError;
 use crate::failure::{Failure, Kind};
 use crate::log::log;
+use crate::notifier::Notifier;
 use crate::pause::RunningClock;
 use crate::reason;
-use crate::signal::Signal;
 use crate::source::Source;
 
 /// A source that watches tokio runtimes. Clones share one state.
@@ -102,7 +102,7 @@ struct Runtimes {
     limit: Duration,
     clock: RunningClock,
     ticks: Mutex<Ticks>,
-    changed: Signal,
+    changed: Notifier,
 }
 
 #[derive(Debug, Default)]
@@ -174,7 +174,7 @@ impl Handle for Runtimes {
         Reading { limit: Some(self.limit), ..self.judge(now) }
     }
 
-    fn changed(&self) -> &Signal {
+    fn changed(&self) -> &Notifier {
         &self.changed
     }
 }

@@ -8,8 +8,8 @@ use futures_util::FutureExt;
 use super::{Handle, Reading, Watchdog, source_is_handle};
 use crate::clock::Moment;
 use crate::failure::{Failure, Kind};
+use crate::notifier::Notifier;
 use crate::reason;
-use crate::signal::Signal;
 use crate::source::Source;
 
 /// The source that [`Watchdog::task`] gives. Clones share one state.
@@ -64,7 +64,7 @@ impl Watchdog {
 #[derive(Debug, Default)]
 struct Watched {
     ended: OnceLock<(Moment, Failure)>,
-    changed: Signal,
+    changed: Notifier,
 }
 
 impl Handle for Watched {
@@ -75,7 +75,7 @@ impl Handle for Watched {
         }
     }
 
-    fn changed(&self) -> &Signal {
+    fn changed(&self) -> &Notifier {
         &self.changed
     }
 }

@@ -8,17 +8,17 @@ use tokio::sync::futures::Notified;
 
 /// Says that something may have changed, and nothing more: whoever hears it looks for themselves.
 #[derive(Debug, Default)]
-pub(crate) struct Signal {
+pub(crate) struct Notifier {
     listeners: Mutex<Vec<Weak<dyn Listener>>>,
     waiters: Notify,
 }
 
-/// Hears a [`Signal`] on the thread that raises it, with no lock held.
+/// Hears a [`Notifier`] on the thread that raises it, with no lock held.
 pub(crate) trait Listener: Send + Sync {
     fn hear(&self);
 }
 
-impl Signal {
+impl Notifier {
     /// Call it with no lock held, and even if nothing changed: another thread may have made the
     /// change and not yet told. When it returns, every listener has heard.
     pub(crate) fn raise(&self) {
@@ -40,7 +40,7 @@ impl Signal {
         self.waiters.notified()
     }
 
-    /// Waits for a condition whose every change raises this signal.
+    /// Waits for a condition whose every change raises this notifier.
     pub(crate) async fn until(&self, mut condition: impl FnMut() -> bool) {
         loop {
             let raised = self.next();
