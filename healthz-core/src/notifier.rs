@@ -23,8 +23,9 @@ impl Notifier {
     /// change and not yet told. When it returns, every listener has heard.
     pub(crate) fn raise(&self) {
         self.waiters.notify_waiters();
-        let listeners: Vec<_> = self.listeners.lock().iter().filter_map(Weak::upgrade).collect();
-        listeners.iter().for_each(|listener| listener.hear());
+        // A copy, since a listener may raise this notifier again.
+        let listeners = self.listeners.lock().clone();
+        listeners.iter().filter_map(Weak::upgrade).for_each(|listener| listener.hear());
     }
 
     /// For those who must know before the change returns to its caller.

@@ -76,9 +76,8 @@ impl<T: Send + Sync + 'static> Backends<T> {
     /// Resolves when the first run of each backend has ended, so at the latest at the timeout.
     pub async fn first_verdicts(&self) {
         for node in self.0.nodes() {
-            let verdict = node.refresh();
-            if verdict.is_pending() {
-                node.wait_out(&verdict).await;
+            if node.refresh().is_pending() {
+                node.wait_as_gate().await;
             }
         }
     }

@@ -21,6 +21,8 @@ pub(super) async fn rotate<T>(set: Weak<BackendSet<T>>, first_at: Moment, interv
         queue.iter().for_each(|node| node.prolong(interval.saturating_mul(count - 1)));
         for node in &queue {
             if let Some(started) = node.run_if_due(Moment::now(), Duration::ZERO).underway {
+                // The run can time out, so the whole may change sooner than it has promised.
+                node.changed.raise();
                 // So that all get their turn in the interval even if every backend is silent.
                 node.wait_for_run(started, Moment::now() + interval / count).await;
             }

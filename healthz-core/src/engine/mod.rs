@@ -88,7 +88,7 @@ impl Engine {
     /// Refuses a check whose `excused_by` names no check or group.
     pub(crate) fn find_dependencies(&self, label: &Label) -> Result<(), String> {
         let registry = self.registry.read();
-        match label.excused_by.iter().find(|name| registry.named(Some(name)).next().is_none()) {
+        match label.excused_by.iter().find(|name| registry.named(Some(name)).is_empty()) {
             Some(name) => Err(format!("`excused_by`: no other check or group is named {name:?}")),
             None => Ok(()),
         }
@@ -125,7 +125,7 @@ impl Engine {
     /// Gives when to call it again, if no check changes before then.
     fn start_due_runs(&self, question: &Question, pause: Duration) -> Moment {
         let (selection, now) = (question.to_run(&self.registry.read()), Moment::now());
-        Runs::start(selection, Asker::Watcher, now, pause).look_again_at(now)
+        Runs::start(selection, now, pause).look_again_at(now)
     }
 
     /// The worst status in the check or group of this name. It starts the runs that are due.
@@ -133,13 +133,17 @@ impl Engine {
         let now = Moment::now();
         let (mut worst, mut outdated) = (None, Vec::new());
         for node in self.registry.read().named(Some(name)) {
-            match node.lock().current_verdict(now) {
-                Some(verdict) => worst = worst.max(Some(verdict.unsoftened)),
-                None => outdated.push(node.clone()),
+            let record = node.lock();
+            match record.is_current(now) {
+                true => worst = worst.max(Some(record.unsoftened_status())),
+                false => outdated.push(node.clone()),
             }
         }
         // Without the registry's lock, since `run_if_due` can call the hooks of `on_run`.
-        let statuses = outdated.iter().map(|node| node.run_if_due(now, Duration::ZERO).unsoftened);
-        worst.max(statuses.max())
+        for node in outdated {
+            node.run_if_due(now, Duration::ZERO);
+            worst = worst.max(Some(node.lock().unsoftened_status()));
+        }
+        worst
     }
 }

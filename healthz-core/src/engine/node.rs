@@ -7,10 +7,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::task::Waker;
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
-use tokio::sync::Notify;
 
 use super::context::Context;
 use super::record::{News, Record};
@@ -21,19 +21,28 @@ use crate::failure::{Failure, Kind, Outcome};
 use crate::log::log;
 use crate::notifier::{Listener, Notifier};
 use crate::source::AnySource;
-use crate::state::{Asker, Phase, State, Verdict, Wait, wait};
+use crate::state::{Phase, State, Verdict};
 
 pub(crate) struct Node {
     pub(crate) label: Arc<Label>,
     pub(crate) policy: Arc<Policy>,
     pub(super) context: Arc<Context>,
-    /// Raised when its verdict may have changed, and when a run has begun or ended.
+    /// Raised when its verdict may have changed, and when a run has ended.
     pub(crate) changed: Notifier,
-    /// Wakes its `Task`, when a run has begun or the check has been removed.
-    pub(super) wake_task: Notify,
     /// A thread is polling its source. That tells a check that blocks from a runtime that does.
     pub(super) is_in_source: AtomicBool,
     record: Mutex<Record>,
+}
+
+/// How a check stands after `run_if_due`.
+#[derive(Clone, Copy)]
+pub(crate) struct Schedule {
+    /// That call has begun the run in `underway`.
+    pub(super) has_begun: bool,
+    /// These three are those of its `Verdict`.
+    pub(crate) underway: Option<Moment>,
+    pub(super) due_at: Moment,
+    pub(super) changes_at: Moment,
 }
 
 impl Node {
@@ -46,7 +55,6 @@ impl Node {
             policy,
             context,
             changed: Notifier::default(),
-            wake_task: Notify::new(),
             is_in_source: AtomicBool::new(false),
             record: Mutex::new(record),
         });
@@ -94,18 +102,20 @@ impl Node {
         if news.is_change {
             self.context.changed.raise();
         }
-        if news.is_change || news.is_about_a_run {
+        if news.is_change || news.has_ended_a_run {
             self.changed.raise();
         }
         news.runs.iter().for_each(|run| self.context.call_run_hooks(run));
     }
 
-    /// Starts a run if one is due and the last began at least `pause` ago. Gives the verdict as the
-    /// run begins.
-    pub(crate) fn run_if_due(self: &Arc<Self>, now: Moment, pause: Duration) -> Verdict {
+    /// Starts a run if one is due and the last began at least `pause` ago.
+    pub(crate) fn run_if_due(self: &Arc<Self>, now: Moment, pause: Duration) -> Schedule {
+        let schedule = |&Verdict { underway, due_at, changes_at, .. }: &Verdict, has_begun| {
+            Schedule { has_begun, underway, due_at, changes_at }
+        };
         let mut record = self.lock();
-        if let Some(verdict) = record.current_verdict(now).filter(|_| self.policy.has_runs) {
-            return verdict.clone();
+        if record.is_current(now) {
+            return schedule(record.verdict(), false);
         }
         // Deciding and beginning under one lock is what keeps two probes from starting two runs.
         let mut has_begun = false;
@@ -116,24 +126,27 @@ impl Node {
                 is_due && state.begin_run(&self.policy, self.is_in_source.load(Relaxed), now);
         });
         let needs_task = has_begun && !std::mem::replace(&mut record.has_task, true);
-        let verdict = record.verdict().clone();
+        let idle_task = record.idle_task.take_if(|_| has_begun);
+        let schedule = schedule(record.verdict(), has_begun);
         drop(record);
 
         if needs_task {
             self.context.runtime.spawn(Box::pin(Task::new(self.clone()).serve()));
-        } else if has_begun {
-            self.wake_task.notify_one();
         }
+        idle_task.into_iter().for_each(Waker::wake);
         self.announce(news);
-        verdict
+        schedule
     }
 
     /// Fails it for good, ends its runs, and drops its source. A probe may hold the node for a while
     /// longer, and must not be the one to run the source's destructor.
     pub(crate) fn retire(&self) {
         self.update(&mut |state, _| state.enter(Phase::Removed));
-        let source = self.lock().source.take();
-        self.wake_task.notify_one();
+        let (source, idle_task) = {
+            let mut record = self.lock();
+            (record.source.take(), record.idle_task.take())
+        };
+        idle_task.into_iter().for_each(Waker::wake);
         // `update` raises nothing if the check was failing with the same reason before.
         self.changed.raise();
         if catch_unwind(AssertUnwindSafe(|| drop(source))).is_err() {
@@ -147,11 +160,6 @@ impl Node {
         self.update(&mut |state, now| state.prolong(&self.policy, extra, now));
     }
 
-    /// What `asker` does about `verdict`, which is one of this check.
-    pub(super) fn wait(&self, verdict: &Verdict, asker: Asker, now: Moment) -> Wait {
-        wait(verdict, &self.label, &self.policy, self.context.deadline, asker, now)
-    }
-
     /// Whether the run that began at `started` is still worth waiting for.
     pub(super) fn is_underway(&self, started: Moment) -> bool {
         self.lock().verdict().underway == Some(started)
@@ -162,16 +170,20 @@ impl Node {
         limit.wait_for(self.changed.until(|| !self.is_underway(started))).await;
     }
 
-    /// Waits as a gate does for the run that `verdict` has under way, if any.
-    pub(crate) async fn wait_out(&self, verdict: &Verdict) {
-        let limit = self.wait(verdict, Asker::Gate, Moment::now()).until();
-        if let Some((started, limit)) = verdict.underway.zip(limit) {
+    /// Waits as a gate does for the run under way, if any.
+    pub(crate) async fn wait_as_gate(&self) {
+        let run = {
+            let record = self.lock();
+            record.verdict().underway.zip(record.wait(record.as_gate(), Moment::now()).until())
+        };
+        if let Some((started, limit)) = run {
             self.wait_for_run(started, limit).await;
         }
     }
 
     async fn outcome_for_gate(self: Arc<Self>) -> Outcome {
-        self.wait_out(&self.run_if_due(Moment::now(), Duration::ZERO)).await;
+        self.run_if_due(Moment::now(), Duration::ZERO);
+        self.wait_as_gate().await;
         let verdict = self.refresh();
         match verdict.failure {
             Some(failure) if verdict.status.is_healthy() => Err(failure.of_kind(Kind::Warning)),

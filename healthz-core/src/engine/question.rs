@@ -49,7 +49,7 @@ impl Question {
         registry: &'a Registry,
     ) -> impl Iterator<Item = (&'a Arc<Node>, Option<Exclusion>)> {
         let may_exclude = !self.exclude.is_empty() && !self.is_single(registry);
-        let nodes = registry.named(self.name.as_deref());
+        let nodes = registry.named(self.name.as_deref()).iter();
         let nodes = nodes.filter(|node| node.policy.concerns(self.probe));
         nodes.map(move |node| (node, if may_exclude { self.exclusion(node) } else { None }))
     }
@@ -70,11 +70,14 @@ impl Question {
         &'a self,
         registry: &'a Registry,
     ) -> Vec<(Option<&'a Arc<str>>, &'a Arc<Node>)> {
+        if !registry.has_excuses {
+            return Vec::new();
+        }
         let (mut found, mut seen) = (Vec::new(), HashSet::new());
-        for node in self.included(registry).take_while(|_| registry.has_excuses()) {
+        for node in self.included(registry) {
             // `seen` keeps a thousand checks with one excuse from listing it a thousand times.
             for name in node.label.excused_by.iter().filter(|&name| seen.insert(Some(name))) {
-                found.extend(registry.named(Some(name)).map(|node| (Some(name), node)));
+                found.extend(registry.named(Some(name)).iter().map(|node| (Some(name), node)));
             }
             if node.label.is_excused_by_readiness && seen.insert(None) {
                 found.extend(registry.required_for_readiness().map(|node| (None, node)));
@@ -101,9 +104,9 @@ impl Question {
         unmatched.into_iter().collect()
     }
 
-    /// Room for its checks, as far as that is cheap to know.
+    /// Room for its checks.
     pub(super) fn capacity(&self, registry: &Registry) -> usize {
-        if self.name.is_none() && self.probe == Probe::Ready { registry.len() } else { 0 }
+        registry.named(self.name.as_deref()).len()
     }
 
     fn exclusion(&self, node: &Node) -> Option<Exclusion> {

@@ -6,6 +6,7 @@
 
 use std::mem;
 use std::sync::Arc;
+use std::task::Waker;
 
 use super::context::Context;
 use crate::check::{Label, Policy};
@@ -30,6 +31,8 @@ pub(crate) struct Record {
     /// `None` while a run has it, and once the check is removed.
     pub(super) source: Option<AnySource>,
     pub(super) has_task: bool,
+    /// That of its task, while the task waits for a run to begin.
+    pub(super) idle_task: Option<Waker>,
     state: State,
     /// The moment of the last update, and the verdict then.
     updated_at: Moment,
@@ -52,15 +55,14 @@ pub(crate) struct Record {
 pub(super) struct News {
     /// Watchers may have something to tell.
     pub(super) is_change: bool,
-    /// A run has ended, or one has begun that can time out. That wakes `Node::changed`.
-    pub(super) is_about_a_run: bool,
+    pub(super) has_ended_a_run: bool,
     /// For the hooks of `on_run`.
     pub(super) runs: Vec<RunReport>,
 }
 
 impl News {
     fn unless_empty(self) -> Option<Self> {
-        (self.is_change || self.is_about_a_run).then_some(self)
+        (self.is_change || self.has_ended_a_run).then_some(self)
     }
 }
 
@@ -82,6 +84,7 @@ impl Record {
             context,
             source: Some(source),
             has_task: false,
+            idle_task: None,
             troubles: Troubles::UNKNOWN,
             is_dependency: false,
             measured: None,
@@ -106,10 +109,19 @@ impl Record {
         wait(&self.verdict, &self.label, &self.policy, self.context.deadline, asker, now)
     }
 
-    /// The last verdict, unless time has outdated it or a run is due.
-    pub(super) fn current_verdict(&self, now: Moment) -> Option<&Verdict> {
+    /// Whether the last verdict stands at `now`, and no run is due.
+    pub(super) fn is_current(&self, now: Moment) -> bool {
         let now = self.updated_at.max(now);
-        Some(&self.verdict).filter(|verdict| self.holds_at(now) && now < verdict.due_at)
+        self.holds_at(now) && now < self.verdict.due_at
+    }
+
+    pub(super) fn unsoftened_status(&self) -> Status {
+        self.state.unsoftened_status(&self.verdict, &self.policy, self.updated_at)
+    }
+
+    /// Who a gate is to this check. A hang that the check would ride out must not time the gate out.
+    pub(super) fn as_gate(&self) -> Asker {
+        Asker::Gate { is_lenient: self.state.is_lenient(&self.policy, self.updated_at) }
     }
 
     fn holds_at(&self, now: Moment) -> bool {
@@ -154,11 +166,16 @@ impl Record {
         let mut news = News::default();
 
         // Both steps can count a run: the first a timeout, and `change` a result.
-        let mut counted = self.state.runs_counted();
+        let counted = self.state.runs_counted();
         self.take_in_time(now);
-        self.report_run(&mut counted, &mut news);
+        if self.state.runs_counted() > counted {
+            self.report_run(&mut news);
+        }
+        let counted = self.state.runs_counted();
         change(&mut self.state, now);
-        self.report_run(&mut counted, &mut news);
+        if self.state.runs_counted() > counted {
+            self.report_run(&mut news);
+        }
 
         let excuses_change_at = self.state.catch_up_excuses(&self.policy, now);
         let earlier = mem::replace(&mut self.verdict, self.state.verdict(&self.policy, now));
@@ -170,8 +187,8 @@ impl Record {
         news.is_change |=
             self.verdict.differs_from(&earlier) || (ends_sooner && !self.policy.has_runs);
         news.is_change |= self.update_troubles(now) && self.is_dependency;
-        news.is_about_a_run |= earlier.underway != self.verdict.underway
-            || self.verdict.changes_at < earlier.changes_at;
+        news.has_ended_a_run |=
+            earlier.underway.is_some() && earlier.underway != self.verdict.underway;
         if news.is_change || ends_sooner {
             self.context.outdate();
         }
@@ -279,12 +296,9 @@ impl Record {
         Some(reading)
     }
 
-    /// Tells of the last run, if it has been counted since the state had `counted` runs.
-    fn report_run(&mut self, counted: &mut u64, news: &mut News) {
-        if mem::replace(counted, self.state.runs_counted()) == *counted {
-            return;
-        }
-        news.is_about_a_run = true;
+    /// Tells of the run that has just been counted.
+    fn report_run(&mut self, news: &mut News) {
+        news.has_ended_a_run = true;
         self.measured = self.measuring.take();
         if let Some(run) = self.state.last_run().filter(|_| self.context.has_run_hooks()) {
             news.runs.push(RunReport {

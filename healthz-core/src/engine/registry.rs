@@ -3,66 +3,41 @@
 //! A name belongs to one check or to one group, never to both, and a group has at least one member.
 //! No check is excused by itself, however indirectly.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::node::Node;
 use crate::check::{Label, SHUTDOWN};
 use crate::probe::Class;
 
-/// Grows with each addition, so it keeps the order.
-type Position = u64;
-
-/// The built-in check comes after all others.
-const LAST: Position = Position::MAX;
-
 pub(super) struct Registry {
-    checks: BTreeMap<Position, Arc<Node>>,
-    positions: HashMap<Arc<str>, Position>,
-    groups: HashMap<Arc<str>, BTreeMap<Position, Arc<Node>>>,
-    /// How many checks have an excuse. With none, a probe need not look for dependencies.
-    excused: usize,
-    next_position: Position,
+    /// The built-in check `shutdown` stays last.
+    checks: Vec<Arc<Node>>,
+    /// For the name of a check, that check. For the name of a group, its members.
+    by_name: HashMap<Arc<str>, Vec<Arc<Node>>>,
+    /// Whether any check has ever had an excuse. If not, a probe need not look for dependencies.
+    pub(super) has_excuses: bool,
 }
 
 impl Registry {
     pub(super) fn new(shutdown: Arc<Node>) -> Self {
-        let positions = [(shutdown.label.name.clone(), LAST)].into();
-        Self {
-            checks: [(LAST, shutdown)].into(),
-            positions,
-            groups: HashMap::new(),
-            excused: 0,
-            next_position: 0,
-        }
-    }
-
-    pub(super) fn len(&self) -> usize {
-        self.checks.len()
+        let by_name = [(shutdown.label.name.clone(), vec![shutdown.clone()])].into();
+        Self { checks: vec![shutdown], by_name, has_excuses: false }
     }
 
     pub(super) fn has_check(&self, name: &str) -> bool {
-        self.positions.contains_key(name)
-    }
-
-    pub(super) fn has_excuses(&self) -> bool {
-        self.excused > 0
+        self.named(Some(name)).first().is_some_and(|node| &*node.label.name == name)
     }
 
     /// The check or the group with this name or, without one, every check.
-    pub(super) fn named(&self, name: Option<&str>) -> impl Iterator<Item = &Arc<Node>> + use<'_> {
-        let range = match name.map(|name| (name, self.positions.get(name))) {
-            None => self.checks.range(..),
-            Some((_, Some(&position))) => self.checks.range(position..=position),
-            Some((name, None)) => self.groups.get(name).map(|it| it.range(..)).unwrap_or_default(),
-        };
-        range.map(|(_, node)| node)
+    pub(super) fn named(&self, name: Option<&str>) -> &[Arc<Node>] {
+        name.map_or(Some(&self.checks), |name| self.by_name.get(name)).map_or(&[], Vec::as_slice)
     }
 
     /// The checks behind `excused_by_readiness`. One that is itself excused by such a check is left
     /// out, or the two would excuse each other for ever.
     pub(super) fn required_for_readiness(&self) -> impl Iterator<Item = &Arc<Node>> {
-        self.checks.range(..LAST).map(|(_, node)| node).filter(|node| {
+        self.checks.iter().rev().skip(1).rev().filter(|node| {
             let label = &node.label;
             let excusers = label.excused_by.iter().flat_map(|name| self.named(Some(name)));
             let is_circular = excusers.chain([*node]).any(|it| it.label.is_excused_by_readiness);
@@ -78,7 +53,7 @@ impl Registry {
         if self.has_check(name) {
             return Err("duplicate name: another check has it already".into());
         }
-        if self.groups.contains_key(name) {
+        if self.by_name.contains_key(name) {
             return Err("duplicate name: a group has it already".into());
         }
         if let Some(group) = groups.iter().find(|&group| group == name || self.has_check(group)) {
@@ -87,32 +62,27 @@ impl Registry {
         if let Some(name) = self.closes_circle(&node.label) {
             return Err(format!("`excused_by` makes a circle: {name:?} leads back to this check"));
         }
-        self.excused += usize::from(node.label.has_excuses());
-        let position = self.next_position;
-        self.next_position += 1;
-        self.positions.insert(name.clone(), position);
-        self.checks.insert(position, node.clone());
-        for group in groups {
-            self.groups.entry(group.clone()).or_default().insert(position, node.clone());
+        self.has_excuses |= node.label.has_excuses();
+        self.checks.insert(self.checks.len().saturating_sub(1), node.clone());
+        for name in groups.iter().chain([name]) {
+            self.by_name.entry(name.clone()).or_default().push(node.clone());
         }
         Ok(())
     }
 
     pub(super) fn remove(&mut self, name: &str) -> Option<Arc<Node>> {
-        if name == SHUTDOWN {
-            return None;
+        let node = self
+            .named(Some(name))
+            .first()
+            .filter(|_| self.has_check(name) && name != SHUTDOWN)?
+            .clone();
+        let is_other = |other: &Arc<Node>| !Arc::ptr_eq(other, &node);
+        self.checks.retain(is_other);
+        for name in node.label.groups.iter().chain([&node.label.name]) {
+            let members = self.by_name.remove(name).into_iter().flatten().filter(is_other);
+            let members = Some(Vec::from_iter(members)).filter(|members| !members.is_empty());
+            self.by_name.extend(members.map(|members| (name.clone(), members)));
         }
-        let position = self.positions.remove(name)?;
-        let node = self.checks.remove(&position)?;
-        for group in &node.label.groups {
-            if let Some(members) = self.groups.get_mut(group) {
-                members.remove(&position);
-                if members.is_empty() {
-                    self.groups.remove(group);
-                }
-            }
-        }
-        self.excused -= usize::from(node.label.has_excuses());
         Some(node)
     }
 
@@ -126,7 +96,8 @@ impl Registry {
                     return true;
                 }
                 if seen.insert(name) {
-                    unvisited.extend(self.named(Some(name)).flat_map(|it| &it.label.excused_by));
+                    unvisited
+                        .extend(self.named(Some(name)).iter().flat_map(|it| &it.label.excused_by));
                 }
             }
             false
@@ -135,8 +106,7 @@ impl Registry {
 
     /// Gives the checks back, so that they are retired outside the lock.
     pub(super) fn clear(&mut self) -> Vec<Arc<Node>> {
-        self.positions.clear();
-        self.groups.clear();
-        std::mem::take(&mut self.checks).into_values().collect()
+        self.by_name.clear();
+        std::mem::take(&mut self.checks)
     }
 }

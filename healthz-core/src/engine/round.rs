@@ -17,7 +17,7 @@ use super::question::Selection;
 use super::{Engine, Node, Question, Snapshot};
 use crate::check::DEFAULT_DEADLINE;
 use crate::clock::Moment;
-use crate::state::{Asker, Verdict};
+use crate::state::Asker;
 
 /// With fewer checks, a round of one's own costs no more than looking for another.
 const FEWEST_CHECKS: usize = 32;
@@ -68,10 +68,10 @@ impl Round {
             }
             (round, selection)
         };
-        let runs = Runs::start(selection, round.asker, now, Duration::ZERO);
-        let is_worth_a_yield = runs.is_worth_a_yield;
+        let runs = Runs::start(selection, now, Duration::ZERO);
+        let has_begun = runs.has_begun;
         round.progress.lock().runs = runs;
-        if is_worth_a_yield {
+        if has_begun {
             // Runs that are done at once end during this yield, which spares them a timer.
             yield_once().await;
         }
@@ -80,10 +80,10 @@ impl Round {
 
     /// The snapshot for a probe that `arrived` then.
     pub(super) async fn answer(self: Arc<Self>, engine: &Engine, arrived: Moment) -> Snapshot {
-        let next_run = || self.progress.lock().runs.next_to_await();
+        let next_run = || self.progress.lock().runs.next_to_await(self.asker);
         let mut looks = 0;
         loop {
-            while let Some(AwaitedRun { node, started, limit }) = next_run() {
+            while let Some((Run { node, started, .. }, limit)) = next_run() {
                 // Boxed, so that the future of a probe that needs no timer stays small.
                 Box::pin(node.wait_for_run(started, limit)).await;
             }
@@ -113,8 +113,9 @@ impl Round {
         }
         let now = Moment::now();
         let start = |node: &Arc<Node>| {
-            let verdict = node.run_if_due(now, Duration::ZERO);
-            AwaitedRun::of(node.clone(), &verdict, self.asker, now).filter(|run| now < run.limit)
+            let started = node.run_if_due(now, Duration::ZERO).underway?;
+            node.lock().wait(self.asker, now).until()?;
+            Some(Run { node: node.clone(), started, is_dependency: false })
         };
         let runs: Vec<_> = snapshot.provisional.iter().filter_map(start).collect();
         if runs.is_empty() {
@@ -173,22 +174,15 @@ impl OpenRounds {
     }
 }
 
-/// A run, and until when it is waited for.
 #[derive(Clone)]
-struct AwaitedRun {
+struct Run {
     node: Arc<Node>,
     started: Moment,
-    limit: Moment,
+    /// Nobody waits for the run of a dependency. It is listed since its end makes the next one due.
+    is_dependency: bool,
 }
 
-impl AwaitedRun {
-    /// The run that `verdict` has under way. Its `limit` is `now` if `asker` does not wait for it.
-    fn of(node: Arc<Node>, verdict: &Verdict, asker: Asker, now: Moment) -> Option<Self> {
-        let started = verdict.underway?;
-        let limit = node.wait(verdict, asker, now).until().unwrap_or(now);
-        Some(Self { node, started, limit })
-    }
-
+impl Run {
     /// The earliest moment at which the check's next run can be due, if this one lasts `until` then.
     fn next_due_at(&self, until: Moment) -> Moment {
         until + self.node.policy.shortest_ttl()
@@ -197,41 +191,36 @@ impl AwaitedRun {
 
 /// The runs in flight for one question.
 pub(super) struct Runs {
-    in_flight: Vec<AwaitedRun>,
+    in_flight: Vec<Run>,
+    /// Whether `start` has begun any of them.
+    has_begun: bool,
     /// When the first check that is not in `in_flight` can fall due.
     due_at: Moment,
     /// When time alone can first change a verdict, as by a timeout.
     changes_at: Moment,
-    /// A run is waited for, or that of a dependency has just begun.
-    is_worth_a_yield: bool,
 }
 
 impl Runs {
     const NONE: Self = Self {
         in_flight: Vec::new(),
+        has_begun: false,
         due_at: Moment::NEVER,
         changes_at: Moment::NEVER,
-        is_worth_a_yield: false,
     };
 
     /// Starts each run that is due, unless the check's last one began less than `pause` ago.
-    pub(super) fn start(selection: Selection, asker: Asker, now: Moment, pause: Duration) -> Self {
-        let checks = selection.checks.len();
-        let mut runs = Self { in_flight: Vec::with_capacity(checks), ..Self::NONE };
-        for (index, node) in selection.checks.into_iter().chain(selection.dependencies).enumerate()
-        {
-            let is_dependency = index >= checks;
-            runs.is_worth_a_yield |= is_dependency && now >= node.lock().verdict().due_at;
-            let verdict = node.run_if_due(now, pause);
-            runs.due_at = runs.due_at.min(verdict.due_at);
-            runs.changes_at = runs.changes_at.min(verdict.changes_at);
-            let Some(mut run) = AwaitedRun::of(node, &verdict, asker, now) else { continue };
-            if is_dependency {
-                // Nobody waits for this run. It is listed since its end makes the next one due.
-                run.limit = now;
+    pub(super) fn start(selection: Selection, now: Moment, pause: Duration) -> Self {
+        let mut runs = Self { in_flight: Vec::with_capacity(selection.checks.len()), ..Self::NONE };
+        for (nodes, is_dependency) in [(selection.checks, false), (selection.dependencies, true)] {
+            for node in nodes {
+                let schedule = node.run_if_due(now, pause);
+                runs.has_begun |= schedule.has_begun;
+                runs.due_at = runs.due_at.min(schedule.due_at);
+                runs.changes_at = runs.changes_at.min(schedule.changes_at);
+                if let Some(started) = schedule.underway {
+                    runs.in_flight.push(Run { node, started, is_dependency });
+                }
             }
-            runs.is_worth_a_yield |= now < run.limit;
-            runs.in_flight.push(run);
         }
         runs
     }
@@ -242,16 +231,20 @@ impl Runs {
         after_these.fold(self.due_at.min(self.changes_at), Moment::min)
     }
 
-    /// A run stays in the list until it ends or reaches its limit, so every probe of the round sees it.
-    fn next_to_await(&mut self) -> Option<AwaitedRun> {
+    /// A run that `asker` waits for, and until when. It stays in the list until it ends or reaches
+    /// that limit, so that every probe of the round waits for it.
+    fn next_to_await(&mut self, asker: Asker) -> Option<(Run, Moment)> {
         while let Some(run) = self.in_flight.last() {
-            let mut ran_until = run.started;
-            if run.node.is_underway(run.started) {
+            let (record, mut ran_until) = (run.node.lock(), run.started);
+            if record.verdict().underway == Some(run.started) {
                 ran_until = Moment::now();
-                if ran_until < run.limit {
-                    return Some(run.clone());
+                if let (Some(limit), false) =
+                    (record.wait(asker, ran_until).until(), run.is_dependency)
+                {
+                    return Some((run.clone(), limit));
                 }
             }
+            drop(record);
             self.due_at = self.due_at.min(run.next_due_at(ran_until));
             self.in_flight.pop();
         }

@@ -124,7 +124,8 @@ impl<'a> Draft<'a> {
             names
                 .filter_map(|name| self.dependencies.get(&name))
                 .for_each(|it| own.merge(it.clone()));
-            let is_running = |name: &str| registry.named(Some(name)).any(|it| it.label.is_enabled);
+            let is_running =
+                |name: &str| registry.named(Some(name)).iter().any(|it| it.label.is_enabled);
             record.consult(own, &is_running, self.snapshot.taken_at);
         }
     }
@@ -142,7 +143,8 @@ impl<'a> Draft<'a> {
         // A memo must not spare the next probe a wait for a run that may bring a newer result.
         let next_probe =
             Asker::Probe { probe, is_single: self.is_single, deadline_at: Moment::NEVER };
-        self.snapshot.is_awaited |= record.wait(next_probe, now) != Wait::No;
+        self.snapshot.is_awaited =
+            self.snapshot.is_awaited || record.wait(next_probe, now) != Wait::No;
         if self.question.is_brief && record.verdict().status == Status::Passing {
             return;
         }

@@ -8,7 +8,7 @@ use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::Poll;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures_util::future::{Either, select};
@@ -40,10 +40,8 @@ impl Task {
         let stays = self.node.policy.background || self.node.context.runtime.is_known();
         while self.is_in_charge {
             let (outcome, measured) = self.run().await;
-            match self.end_run(outcome, measured, stays) {
-                Phase::Resting => Box::pin(self.rest()).await,
-                _ if self.is_in_charge => self.node.wake_task.notified().await,
-                _ => {}
+            if self.end_run(outcome, measured, stays) == Phase::Resting {
+                Box::pin(self.rest()).await;
             }
         }
         if let Some(source) = self.source.take() {
@@ -56,7 +54,7 @@ impl Task {
     /// One call of the source. A panic is caught, in its future and in that future's destructor, and a
     /// hang is cut short at the timeout.
     async fn run(&mut self) -> (Outcome, Vec<Measurement>) {
-        let started = self.take_source();
+        let started = poll_fn(|cx| self.poll_next_run(cx)).await;
         let (Some(started), Some(AnySource::Run(source))) = (started, &self.source) else {
             // The run timed out, or the check was removed, before the runtime got to this task.
             return (Err(Failure::timeout()), Vec::new());
@@ -87,12 +85,21 @@ impl Task {
         (outcome.await, measured)
     }
 
-    /// Gives the start of the run to make, unless it is too late for that.
-    fn take_source(&mut self) -> Option<Moment> {
+    /// Waits until `Node::run_if_due` has begun a run, and takes the source for it. Gives the run's
+    /// start, unless it is too late to make it.
+    fn poll_next_run(&mut self, cx: &mut Context<'_>) -> Poll<Option<Moment>> {
         let mut record = self.node.lock();
-        let Phase::Running { started } = record.state().phase() else { return None };
-        self.source = record.source.take();
-        Some(started)
+        match record.state().phase() {
+            Phase::Idle => {
+                record.idle_task = Some(cx.waker().clone());
+                Poll::Pending
+            }
+            Phase::Running { started } => {
+                self.source = record.source.take();
+                Poll::Ready(Some(started))
+            }
+            _ => Poll::Ready(None),
+        }
     }
 
     /// Counts the run and leaves its phase in one step, so that the next probe can start a run.

@@ -57,11 +57,14 @@ pub(super) fn read(
     raw_name: Option<&str>,
     request: &impl Request,
 ) -> Result<(Question, View), Reply> {
-    let query = request.query().unwrap_or("");
-    if query.len() > Query::LIMIT {
+    let query = request.query();
+    if query.is_some_and(|query| query.len() > Query::LIMIT) {
         return Err(Reply::text(414, "the query is longer than the limit of 8 KiB (8192 bytes)\n"));
     }
-    let (query, name) = (Query::parse(query), raw_name.map(decode_name).map(Cow::into_owned));
+    let (query, name) = (
+        query.map(Query::parse).unwrap_or_default(),
+        raw_name.map(decode_name).map(Cow::into_owned),
+    );
     let style = style(endpoints, path, name.as_deref(), &query, accepts_health_json(request))?;
     let audience = audience(endpoints, &style, &Headers(request));
     let question = Question {

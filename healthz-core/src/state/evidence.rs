@@ -35,7 +35,7 @@ pub(super) enum Origin {
     Nothing,
     /// A timeout is counted when it is noticed, which can be after the run's end.
     Run {
-        run: Run,
+        run: CountedRun,
         counted_at: Moment,
         stale_at: Moment,
     },
@@ -50,12 +50,12 @@ pub(super) enum Origin {
 
 /// A run that has been counted.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Run {
+pub(crate) struct CountedRun {
     pub(crate) started: Moment,
     pub(crate) ended: Moment,
 }
 
-impl Run {
+impl CountedRun {
     pub(crate) fn took(self) -> Duration {
         self.ended.since(self.started)
     }
@@ -98,7 +98,7 @@ impl State {
         &self.last
     }
 
-    pub(crate) fn last_run(&self) -> Option<Run> {
+    pub(crate) fn last_run(&self) -> Option<CountedRun> {
         match self.origin {
             Origin::Run { run, .. } => Some(run),
             _ => None,
@@ -152,7 +152,7 @@ impl State {
                 true => Failure::timeout().detail("an earlier run has not given way"),
                 false => Failure::timeout().detail("the runtime does not run it").self_inflicted(),
             };
-            self.count(policy, Err(failure), Run { started: now, ended: now }, now);
+            self.count(policy, Err(failure), CountedRun { started: now, ended: now }, now);
             return false;
         }
         self.enter(Phase::Running { started: now });
@@ -166,14 +166,19 @@ impl State {
         if now >= ended {
             self.phase = Phase::Overdue { started };
             let detail = format!("no result in {:?}", policy.timeout);
-            self.count(policy, Err(Failure::timeout().detail(detail)), Run { started, ended }, now);
+            self.count(
+                policy,
+                Err(Failure::timeout().detail(detail)),
+                CountedRun { started, ended },
+                now,
+            );
         }
     }
 
     /// Counts the outcome of the run in flight, unless it comes too late.
     pub(crate) fn finish_run(&mut self, policy: &Policy, outcome: Outcome, now: Moment) {
         if let Phase::Running { started } = self.phase {
-            self.count(policy, outcome, Run { started, ended: now }, now);
+            self.count(policy, outcome, CountedRun { started, ended: now }, now);
         }
     }
 
@@ -218,7 +223,7 @@ impl State {
         }
     }
 
-    fn count(&mut self, policy: &Policy, outcome: Outcome, run: Run, now: Moment) {
+    fn count(&mut self, policy: &Policy, outcome: Outcome, run: CountedRun, now: Moment) {
         let is_after_gap = run.ended >= self.stale_at();
         if is_after_gap {
             let since = self.stale_since(policy, run.started);

@@ -21,8 +21,6 @@ impl State {
             changes_at: self.outcome_changes_at(policy, now),
             due_at: self.due_at(policy, now),
             underway: self.underway(policy),
-            unsoftened: self.unsoftened_status(policy, now),
-            is_lenient: self.fails_at(policy, now, now).0 > now || policy.failure_threshold > 1,
             ..Verdict::PASSING
         };
         if let Origin::Nothing = self.origin {
@@ -91,8 +89,6 @@ impl State {
         if let Some(ends_at) = self.lapse_ends_at(policy).filter(|&end| now < end) {
             verdict.basis = Basis::Lapsed { ends_at };
             verdict.may_change_at(ends_at, now);
-        } else if !self.is_outage_old_news(policy, now) {
-            verdict.unsoftened = Status::Failing;
         }
         // Only a tolerance needs to be spared the time in which nobody asked.
         let asked = match policy.tolerate.is_zero() {
@@ -135,7 +131,6 @@ impl State {
         }
         Verdict {
             status: Status::Failing,
-            unsoftened: Status::Failing,
             failure: Some(Failure::error().detail("the check was removed")),
             outage_since: Some(now),
             fails_at: now,
@@ -186,13 +181,26 @@ impl State {
         self.outage.is_some() && !policy.background && is_late
     }
 
-    fn unsoftened_status(&self, policy: &Policy, now: Moment) -> Status {
-        match (&self.outage, &self.last) {
-            (Some(_), _) if self.is_outage_old_news(policy, now) => Status::Degraded,
-            (Some(_), _) => Status::Failing,
-            (None, Err(_)) => Status::Degraded,
-            (None, Ok(())) => Status::Passing,
+    /// What its last outcomes say, before a tolerance, an excuse or a lapse. For `peek`.
+    pub(crate) fn unsoftened_status(
+        &self,
+        verdict: &Verdict,
+        policy: &Policy,
+        now: Moment,
+    ) -> Status {
+        let has_missed_a_run = now >= self.stale_at() && !verdict.is_lapsed();
+        match &self.last {
+            _ if self.phase.is_final() => verdict.status,
+            _ if self.is_outage_old_news(policy, now) => Status::Degraded,
+            _ if self.is_in_outage() || has_missed_a_run => Status::Failing,
+            Err(_) => Status::Degraded,
+            Ok(()) => Status::Passing,
         }
+    }
+
+    /// Whether a run that failed now might leave it only degraded.
+    pub(crate) fn is_lenient(&self, policy: &Policy, now: Moment) -> bool {
+        self.fails_at(policy, now, now).0 > now || policy.failure_threshold > 1
     }
 
     fn underway(&self, policy: &Policy) -> Option<Moment> {

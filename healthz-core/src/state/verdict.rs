@@ -9,11 +9,6 @@ use crate::source::handle::Confirmed;
 #[derive(Clone, Debug)]
 pub(crate) struct Verdict {
     pub(crate) status: Status,
-    /// What its last outcomes say, before a tolerance, an excuse or a lapse. For `peek`.
-    pub(crate) unsoftened: Status,
-    /// Whether a run that failed now might leave it only degraded. It only shortens the wait of a
-    /// gate, so it has no part in `changes_at`.
-    pub(crate) is_lenient: bool,
     /// Why it is not passing.
     pub(crate) failure: Option<Failure>,
     pub(crate) basis: Basis,
@@ -53,8 +48,6 @@ pub(crate) enum Basis {
 impl Verdict {
     pub(crate) const PASSING: Self = Self {
         status: Status::Passing,
-        unsoftened: Status::Passing,
-        is_lenient: false,
         failure: None,
         basis: Basis::Outcome,
         outage_since: None,

@@ -39,7 +39,8 @@ pub(crate) enum Asker {
     /// The history and the log. They record no verdict that any probe would wait past.
     Journal,
     /// The run of another check, through `Check::verdict`. It has a timeout of its own.
-    Gate,
+    /// `is_lenient` says that one more failure would only degrade the check that it asks.
+    Gate { is_lenient: bool },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -97,8 +98,8 @@ pub(crate) fn wait(
         (Asker::Journal, _) if !policy.has_runs => now,
         (Asker::Journal | Asker::Watcher, _) => usual,
         // Waiting out a hang would time the gated check out, though the gate stays open.
-        (Asker::Gate, _) if verdict.status.is_healthy() && verdict.is_lenient => started + BRIEFLY,
-        (Asker::Gate, _) => timed_out,
+        (Asker::Gate { is_lenient: true }, _) if verdict.status.is_healthy() => started + BRIEFLY,
+        (Asker::Gate { .. }, _) => timed_out,
     };
     match until {
         until if until <= now => Wait::No,

@@ -109,8 +109,7 @@ async fn any_source_can_be_excused_by_a_group_and_gets_its_own_time() {
         (Check::liveness("own", Heartbeat::new(secs(7))), 7),
         (Check::liveness("own", alarm), 30),
         (Check::liveness("own", Dependency::down()).every(secs(40)), 45),
-        // Liveness does not wait for the run that confirms the failure.
-        (failing.restart_after(secs(10)), 30 + 10 + 1),
+        (failing.restart_after(secs(10)), 30 + 10),
     ] {
         let down = Alarm::new();
         down.raise();

@@ -99,7 +99,7 @@ async fn the_default_max_age_allows_for_a_long_timeout() {
 
 #[tokio::test(start_paused = true)]
 async fn a_restart_needs_a_run_that_fails_at_or_after_the_limit() {
-    for (recovers, expected) in [(true, None), (false, Some(121))] {
+    for (recovers, expected) in [(true, None), (false, Some(120))] {
         let db = Dependency::down();
         let health = health([db.db().ttl(secs(120)).restart_after(secs(60))]);
         health.report(Ready).await;

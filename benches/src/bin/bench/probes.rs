@@ -75,7 +75,8 @@ impl Row {
     /// Nanoseconds for one request.
     fn sample(&self) -> f64 {
         // The other cases have pushed this one out of the processor's caches.
-        measured(&self.runtime, &self.case, 1);
+        // The other cases have emptied the processor's caches. With 500 routes, filling them takes 500 requests.
+        measured(&self.runtime, &self.case, self.batch.min(500));
         let start = Instant::now();
         measured(&self.runtime, &self.case, self.batch);
         start.elapsed().as_nanos() as f64 / self.batch as f64
@@ -108,7 +109,7 @@ impl Row {
 
 fn warm_case(runtime: &Runtime, name: &str, checks: usize) -> Case {
     let case = runtime.block_on(case(name, checks));
-    measured(runtime, &case, 5);
+    measured(runtime, &case, if ROUTED.contains(&name) { checks } else { 5 });
     case
 }
 

@@ -31,8 +31,7 @@ fn who_waits_for_what_and_how_long() {
     let fresh = &Verdict::PASSING;
     let due = &Verdict { due_at: start, ..Verdict::PASSING };
     let passing = &running(Passing, Basis::Outcome);
-    let lenient = &Verdict { is_lenient: true, ..passing.clone() };
-    let tolerated = &Verdict { status: Degraded, ..lenient.clone() };
+    let tolerated = &Verdict { status: Degraded, ..passing.clone() };
     let past_tolerance = &running(Failing, Basis::ToleranceOrExcuseEnded);
     let pending = &running(Failing, Basis::Nothing);
     let lapsed = &running(Failing, Basis::Lapsed { ends_at: at(5000) });
@@ -42,6 +41,8 @@ fn who_waits_for_what_and_how_long() {
     let earlier = Asker::Probe { probe: Probe::Ready, is_single: false, deadline_at: at(100) };
     let live = Asker::Probe { probe: Probe::Live, is_single: false, deadline_at: at(800) };
     let single = Asker::Probe { probe: Probe::Ready, is_single: true, deadline_at: at(800) };
+
+    let [gate, lenient] = [false, true].map(|is_lenient| Asker::Gate { is_lenient });
 
     #[rustfmt::skip]
     let table = [
@@ -66,10 +67,10 @@ fn who_waits_for_what_and_how_long() {
         ("the log, of a lapse",         lapsed,         plain,    default, Asker::Journal, 900,  ForUsable(at(5000))),
         ("the log, of a first run",     pending,        plain,    default, Asker::Journal, 800,  No),
         ("the log, of a handle",        pending,        handle,   default, Asker::Journal, 0,    No),
-        ("a gate",                      passing,        plain,    default, Asker::Gate,    900,  ForNewer(at(5000))),
-        ("a gate with a tolerance",     tolerated,      tolerant, default, Asker::Gate,    0,    ForNewer(at(100))),
-        ("a gate with a threshold",     lenient,        patient,  default, Asker::Gate,    0,    ForNewer(at(100))),
-        ("a gate with no result",       pending,        tolerant, default, Asker::Gate,    0,    ForUsable(at(5000))),
+        ("a gate",                      passing,        plain,    default, gate,           900,  ForNewer(at(5000))),
+        ("a gate with a tolerance",     tolerated,      tolerant, default, lenient,        0,    ForNewer(at(100))),
+        ("a gate with a threshold",     passing,        patient,  default, lenient,        0,    ForNewer(at(100))),
+        ("a gate with no result",       pending,        tolerant, default, lenient,        0,    ForUsable(at(5000))),
     ];
     for (case, verdict, ValidCheck { label, policy, .. }, deadline, asker, now, expected) in table {
         assert_eq!(wait(verdict, label, policy, deadline, asker, at(now)), expected, "{case}");
