@@ -84,11 +84,11 @@ impl Node {
 
     /// Brings it up to the present, and gives its verdict. It starts no run.
     pub(crate) fn refresh(&self) -> Verdict {
-        self.update(&mut |_, _| {})
+        self.update(|_, _| {})
     }
 
     /// Applies `change` to its state, tells whoever has to hear, and gives the new verdict.
-    pub(super) fn update(&self, change: &mut dyn FnMut(&mut State, Moment)) -> Verdict {
+    pub(super) fn update(&self, change: impl FnOnce(&mut State, Moment)) -> Verdict {
         let mut record = self.lock();
         let news = record.update(Moment::now(), change);
         let verdict = record.verdict().clone();
@@ -119,7 +119,7 @@ impl Node {
         }
         // Deciding and beginning under one lock is what keeps two probes from starting two runs.
         let mut has_begun = false;
-        let news = record.update(now, &mut |state, now| {
+        let news = record.update(now, |state, now| {
             let is_rested = state.last_run().is_none_or(|run| now >= run.started + pause);
             let is_due = is_rested && now >= state.due_at(&self.policy, now);
             has_begun =
@@ -141,7 +141,7 @@ impl Node {
     /// Fails it for good, ends its runs, and drops its source. A probe may hold the node for a while
     /// longer, and must not be the one to run the source's destructor.
     pub(crate) fn retire(&self) {
-        self.update(&mut |state, _| state.enter(Phase::Removed));
+        self.update(|state, _| state.enter(Phase::Removed));
         let (source, idle_task) = {
             let mut record = self.lock();
             (record.source.take(), record.idle_task.take())
@@ -157,7 +157,7 @@ impl Node {
 
     /// Lets its last result be used for this much longer than `max_age`.
     pub(crate) fn prolong(&self, extra: Duration) {
-        self.update(&mut |state, now| state.prolong(&self.policy, extra, now));
+        self.update(|state, now| state.prolong(&self.policy, extra, now));
     }
 
     /// Whether the run that began at `started` is still worth waiting for.

@@ -150,15 +150,12 @@ impl Record {
         if self.holds_at(now) && self.policy.has_runs && self.verdict.status == Status::Passing {
             return None;
         }
-        self.update(now, &mut |_, _| {}).unless_empty()
+        self.update(now, |_, _| {}).unless_empty()
     }
 
     /// Brings the state up to `now`, applies `change`, and takes the new verdict.
-    pub(super) fn update(
-        &mut self,
-        now: Moment,
-        change: &mut dyn FnMut(&mut State, Moment),
-    ) -> News {
+    #[inline]
+    pub(super) fn update(&mut self, now: Moment, change: impl FnOnce(&mut State, Moment)) -> News {
         // Another thread may have read the clock later and taken the lock first. Time in a `State` must
         // not run backwards.
         let now = self.updated_at.max(now);

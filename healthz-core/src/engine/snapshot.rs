@@ -45,6 +45,7 @@ impl Snapshot {
         // Each dependency is locked alone, before the rest. It can be anywhere in the registry, so
         // holding its lock too would break the order in which the locks of nodes nest.
         for (name, node) in question.dependencies(&registry) {
+            draft.snapshot.taken_at = Moment::now();
             draft.read_dependency(name, node);
         }
         let mut held = Vec::with_capacity(question.capacity(&registry));
@@ -95,7 +96,7 @@ impl<'a> Draft<'a> {
     fn new(question: &'a Question, asker: Asker, is_single: bool, version: u64) -> Self {
         let snapshot = Snapshot {
             report: None,
-            taken_at: Moment::now(),
+            taken_at: Moment::FIRST,
             version,
             changes_at: Moment::NEVER,
             due_at: Moment::NEVER,

@@ -106,8 +106,8 @@ impl Task {
     fn end_run(&mut self, outcome: Outcome, measured: Vec<Measurement>, stays: bool) -> Phase {
         let (mut record, policy) = (self.node.lock(), &self.node.policy);
         record.keep_measurements(measured);
-        let news = record.update(Moment::now(), &mut |state, now| {
-            state.finish_run(policy, outcome.clone(), now);
+        let news = record.update(Moment::now(), |state, now| {
+            state.finish_run(policy, outcome, now);
             state.enter(if stays && policy.background { Phase::Resting } else { Phase::Idle });
         });
         let phase = record.state().phase();
@@ -131,7 +131,7 @@ impl Task {
     /// Waits for the next background run, and begins it.
     async fn rest(&self) {
         self.sleep_until(Moment::now() + jittered(self.node.policy.pass.fresh)).await;
-        self.node.update(&mut |state, started| state.enter(Phase::Running { started }));
+        self.node.update(|state, started| state.enter(Phase::Running { started }));
     }
 }
 

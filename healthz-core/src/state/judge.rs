@@ -13,6 +13,7 @@ use crate::probe::Status;
 use crate::source::handle::Confirmed;
 
 impl State {
+    #[inline]
     pub(crate) fn verdict(&self, policy: &Policy, now: Moment) -> Verdict {
         if self.phase.is_final() {
             return self.final_verdict(now);
