@@ -50,12 +50,12 @@ impl Slots {
             self.make_room().await;
         }
         let (keep_open, pushed_out) = oneshot::channel();
-        let phase = Stage::Idle { safe_until: Instant::now() + GRACE };
+        let stage = Stage::Idle { safe_until: Instant::now() + GRACE };
         let mut table = self.0.lock();
         let id = table.next_id;
         table.next_id += 1;
         table.is_crowded = false;
-        table.open.insert(id, Connection { phase, _keep_open: keep_open });
+        table.open.insert(id, Connection { stage, _keep_open: keep_open });
         (Slot { id, slots: self.clone() }, pushed_out)
     }
 
@@ -76,12 +76,12 @@ pub(super) struct Slot {
 }
 
 impl Slot {
-    pub(super) fn enter(&self, phase: Stage) {
+    pub(super) fn enter(&self, stage: Stage) {
         let mut table = self.slots.0.lock();
         if let Some(connection) = table.open.get_mut(&self.id) {
-            connection.phase = phase;
+            connection.stage = stage;
         }
-        if matches!(phase, Stage::Sending { .. }) {
+        if matches!(stage, Stage::Sending { .. }) {
             table.limit_memory();
         }
     }
@@ -106,7 +106,7 @@ struct Table {
 }
 
 struct Connection {
-    phase: Stage,
+    stage: Stage,
     _keep_open: oneshot::Sender<()>,
 }
 
@@ -114,7 +114,7 @@ impl Table {
     /// While answers hold at most half of the places, one is cut only if there is no idle
     /// connection, not even one that is still safe.
     fn push_out(&mut self) -> bool {
-        let idle = self.open.iter().filter_map(|(&id, connection)| match connection.phase {
+        let idle = self.open.iter().filter_map(|(&id, connection)| match connection.stage {
             Stage::Idle { safe_until } => Some((safe_until, id)),
             _ => None,
         });
@@ -140,7 +140,7 @@ impl Table {
     }
 
     fn senders(&self) -> impl Iterator<Item = (Instant, u64, usize)> {
-        self.open.iter().filter_map(|(&id, connection)| match connection.phase {
+        self.open.iter().filter_map(|(&id, connection)| match connection.stage {
             Stage::Sending { bytes, last_progress } => Some((last_progress, id, bytes)),
             _ => None,
         })

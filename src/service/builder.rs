@@ -62,7 +62,10 @@ impl Service {
     /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
     /// let service = healthz::service::Service::test_builder().start()?;
     /// service.stop();
-    /// service.run(async { Ok(service.drained().await) }).await
+    /// service.run(async {
+    ///     service.drained().await;
+    ///     Ok(())
+    /// }).await
     /// # }
     /// ```
     pub fn test_builder() -> ServiceBuilder {

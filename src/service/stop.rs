@@ -108,20 +108,18 @@ impl Stop {
             let has_passed = |limit| drained_at.is_some_and(|at: Instant| at.elapsed() >= limit);
             let (open, running) = (work.open(), running());
             let awaited = names(open.iter().filter(is_awaited));
-            let is_done = if awaited.is_empty() {
-                // Whatever is open is stuck, so the server or the future that holds it will not end.
-                let is_wedged = !open.is_empty();
-                let lingers = running.background || (running.future && !is_wedged);
-                let is_settled = busy_at.elapsed() >= TIME_TO_SETTLE;
-                match (running.server, lingers) {
-                    (true, _) if !(is_wedged && is_settled && has_passed(TIME_TO_SETTLE)) => false,
-                    (_, true) => is_settled && has_passed(self.times.endless()),
-                    (_, false) => true,
-                }
-            } else {
+            if !awaited.is_empty() {
                 busy_at = Instant::now();
-                false
-            };
+            }
+            // The last response may still be on its way to the client, or a task to its next line.
+            let is_settled = busy_at.elapsed() >= TIME_TO_SETTLE;
+            // If work is open and none is awaited, it is stuck, and what holds it will never end.
+            let is_wedged = !open.is_empty();
+            let server_is_done =
+                !running.server || (is_wedged && is_settled && has_passed(TIME_TO_SETTLE));
+            let has_endless = running.background || (running.future && !is_wedged);
+            let endless_are_done = !has_endless || (is_settled && has_passed(self.times.endless()));
+            let is_done = awaited.is_empty() && server_is_done && endless_are_done;
             if is_done || has_passed(self.times.finish_limit) {
                 break (open, running);
             }

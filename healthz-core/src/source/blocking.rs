@@ -48,7 +48,7 @@ where
 /// Room for one thread, for a [`Source`] that has a blocking step. [`blocking`] is built on it.
 ///
 /// The thread is detached: unlike one of `spawn_blocking`, it cannot keep the process from exiting.
-/// Clones share the room, so a step that hangs costs one thread, however often its check runs.
+/// Clones share the permit, so a step that hangs costs one thread, however often its check runs.
 ///
 /// ```
 /// use healthz_core::{DetachedThread, Failure, Source};
@@ -87,9 +87,10 @@ impl DetachedThread {
         &self,
         work: impl FnOnce() -> Result<T, Failure> + Send + 'static,
     ) -> Result<T, Failure> {
-        // The run holds the turn, so checks that share a source queue. The thread holds the room.
+        // The run holds the mutex, so checks that share this source take turns. The thread holds the
+        // semaphore's one permit, so a run that timed out cannot be followed by a second thread.
         let turn = self.0.lock().await;
-        let Ok(room) = turn.clone().try_acquire_owned() else {
+        let Ok(permit) = turn.clone().try_acquire_owned() else {
             return Err(Failure::timeout().detail("an earlier run still blocks its thread"));
         };
         let (sender, receiver) = oneshot::channel();
@@ -98,8 +99,8 @@ impl DetachedThread {
             let _context = runtime.as_ref().map(Handle::enter);
             let mut measured = Vec::new();
             let result = collect(&mut measured, work);
-            // Before the result, or the next run could find the room still taken.
-            drop(room);
+            // Before the result is sent, or the next run could find the permit still taken.
+            drop(permit);
             let _ = sender.send((result, measured));
         };
         crate::thread::spawn("healthz-blocking", Box::new(work))?;

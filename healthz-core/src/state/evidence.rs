@@ -22,10 +22,10 @@ pub(crate) struct State {
     pub(super) outage: Option<Outage>,
     /// When it was last known to have no outage. Until it has been so once, nothing is tolerated.
     pub(super) fine_at: Option<Moment>,
-    /// That of its handle, if it has one.
+    /// How long its handle takes to show trouble, such as the limit of a `Heartbeat`.
     pub(super) limit: Option<Duration>,
     pub(super) excuses: Option<Box<Excuses>>,
-    /// Runs in a row that disagree with the standing verdict.
+    /// Runs in a row that disagree with `outage`: failures while there is none, or passes during one.
     streak: u32,
     runs_counted: u64,
 }
@@ -33,12 +33,13 @@ pub(crate) struct State {
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Origin {
     Nothing,
-    /// A timeout is counted when it is noticed, which can be after the run's end.
+    /// `counted_at` is later than `run.ended` for a timeout that nobody noticed at once.
     Run {
         run: CountedRun,
         counted_at: Moment,
         stale_at: Moment,
     },
+    /// These are the fields of its last `Reading`.
     Handle {
         until: Moment,
         underway: Option<Moment>,
@@ -207,13 +208,15 @@ impl State {
         let Reading { outcome, since, until, underway, confirmed, limit, .. } = reading;
         let Reading { recovery_ends_at, will_fail_at, .. } = reading;
         if self.fine_at.is_some() && !self.is_in_outage() {
-            // A handle is fine until it says otherwise.
+            // A handle has no runs that would renew `fine_at`. It was fine until its failure's `since`.
             self.fine_at = Some(since.unwrap_or(now));
         }
         (self.last, self.limit) = (outcome, limit);
         self.origin = Origin::Handle { until, underway, confirmed, recovery_ends_at, will_fail_at };
         let had_break = self.outage.as_ref().is_some_and(|outage| outage.unbroken_since.is_none());
         self.accept_last(policy, since.unwrap_or(now));
+        // `Backends` is `InDoubt` while one that counts as down is recovering or has no result. That is
+        // a break for `restart_after`, whose time then begins now and not at the reading's `since`.
         match &mut self.outage {
             Some(outage) if confirmed == Confirmed::InDoubt => outage.unbroken_since = None,
             Some(outage) if had_break => {
@@ -224,11 +227,13 @@ impl State {
     }
 
     fn count(&mut self, policy: &Policy, outcome: Outcome, run: CountedRun, now: Moment) {
+        // The last outcome went stale before this run ended. `tolerate` counts that gap as an outage.
         let is_after_gap = run.ended >= self.stale_at();
         if is_after_gap {
             let since = self.stale_since(policy, run.started);
             self.outage = Some(Outage { failure: Failure::stale(), since, unbroken_since: None });
         }
+        // With no usable outcome to weigh this one against, no threshold applies.
         let knew_nothing = is_after_gap
             || matches!(self.origin, Origin::Nothing)
             || self.outage.as_ref().is_some_and(|outage| outage.failure.is_pending());
@@ -243,12 +248,12 @@ impl State {
         if knew_nothing || failed == self.is_in_outage() || self.streak >= threshold {
             self.accept_last(policy, run.ended);
         } else if let Some(outage) = &mut self.outage {
-            // Too few passes to recover, but enough to show that it is not wedged.
+            // A pass short of `success_threshold` does not end the outage, but is a break for `restart_after`.
             outage.unbroken_since = None;
         }
     }
 
-    /// Makes the last outcome, which came about at `at`, the standing one.
+    /// Begins, goes on with or ends the `outage`, as the last outcome says. That came about at `at`.
     fn accept_last(&mut self, policy: &Policy, at: Moment) {
         self.streak = 0;
         let earlier = self.outage.take();
@@ -277,8 +282,8 @@ impl State {
         }
     }
 
-    /// Since when a stale check has been failing. One that waits for probes is not at fault for
-    /// the time before it was `asked`.
+    /// Since when a stale check has been failing. One without `every` runs only when a probe comes, so
+    /// it is not at fault for the time before it was `asked`.
     pub(super) fn stale_since(&self, policy: &Policy, asked: Moment) -> Moment {
         match &self.outage {
             Some(outage) => outage.since,

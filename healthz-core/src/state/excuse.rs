@@ -21,7 +21,7 @@ pub(crate) struct Troubles {
     pub(crate) warnings: Trouble,
     /// For `excused_by_readiness`, to which only a failure or `BUSY` is.
     pub(crate) outages: Trouble,
-    /// What shows the last verdict.
+    /// How recent the evidence of its last pass is.
     pub(crate) confirmed: Confirmed,
 }
 
@@ -39,7 +39,7 @@ impl Troubles {
         confirmed: Confirmed::InDoubt,
     };
 
-    /// This standing and then `verdict`, which `confirmed` shows.
+    /// These troubles, brought up to date with a new `verdict`.
     pub(crate) fn followed_by(
         self,
         verdict: &Verdict,
@@ -48,6 +48,7 @@ impl Troubles {
         now: Moment,
     ) -> Self {
         let awaits_first_run = policy.has_runs && verdict.basis == Basis::Nothing;
+        // Neither says anything about the dependency, so the last known trouble stands.
         if verdict.is_lapsed() || (awaits_first_run && verdict.is_pending()) {
             return self;
         }
@@ -56,7 +57,8 @@ impl Troubles {
             (Trouble::Ongoing, false) => Trouble::EndedAt(now),
             (trouble, false) => trouble,
         };
-        // A check on a blocked runtime will have no newer run, so none can be asked for.
+        // A leaked pool or a blocked runtime is this process's own fault, so it is no trouble that
+        // excuses. It counts as confirmed too, since `postpone` would wait for a pass that cannot come.
         let is_own_fault = verdict.failure.as_ref().is_some_and(Failure::is_self_inflicted);
         let failure = verdict.failure.as_ref().filter(|_| !is_own_fault);
         let is_outage = failure.is_some_and(|it| !it.is_warning() || it.reason() == BUSY);
@@ -109,7 +111,7 @@ impl Dependencies {
 #[derive(Clone, Debug)]
 pub(super) struct Excuses {
     dependencies: Dependencies,
-    /// A dependency may have got into trouble since then.
+    /// When a snapshot last read `dependencies`. They prove nothing about any later moment.
     consulted_at: Moment,
     /// A check that was removed or switched off while in trouble, and when. Nothing will say that
     /// its outage is over, so it goes on excusing until this check passes.
@@ -185,7 +187,8 @@ impl Excuses {
             recovery.ends_at = ends_at.unwrap_or(recovery.began + length);
             recovery.is_over = now >= recovery.ends_at;
         }
-        // A source with a limit shows trouble only that much later, so an earlier pass proves nothing.
+        // `stuck_after` still passes for `length` after its work has stopped, so only a later pass shows
+        // that the outage of the vanished check is over.
         self.vanished.take_if(|(_, at)| is_passing && now >= *at + length);
         self.vanished.as_ref().map_or(Moment::NEVER, |(_, at)| *at + length)
     }
@@ -207,6 +210,8 @@ impl Excuses {
             let recovery = recovery.filter(|recovery| recovery.ends_at == fails_at);
             return (fails_at, recovery.map(|recovery| Excuse::JustBack(recovery.from.clone())));
         }
+        // The database may have gone down just after its last pass. So the failure counts only once
+        // each dependency has passed a run that began at `fails_at` or later.
         match &self.dependencies.least_confirmed {
             Some((seen, name))
                 if (*seen).min(Confirmed::At(self.consulted_at)) < Confirmed::At(fails_at) =>

@@ -32,9 +32,11 @@ impl State {
         } else if let Some(outage) = &self.outage {
             self.judge_outage(&mut verdict, outage, policy, now);
         } else if let Err(failure) = &self.last {
-            // A warning, or a failure short of the threshold.
+            // A warning, or a failure short of `failure_threshold`.
             verdict.status = Status::Degraded;
             verdict.failure = Some(failure.clone());
+            // `stuck_after` warns before it fails, and says when it will. The page shows that time, or
+            // the excuse that holds the failure back.
             if let Origin::Handle { will_fail_at: Some(at), .. } = self.origin {
                 match self.excuses.as_ref().and_then(|excuses| excuses.ongoing()) {
                     Some(excuse) => verdict.failure = Some(failure.excused(excuse)),
@@ -48,13 +50,14 @@ impl State {
     /// When a failure that began at `since` stops being only degraded, and its excuse if it has one.
     /// `restart_after` counts from the result.
     fn fails_at(&self, policy: &Policy, since: Moment, now: Moment) -> (Moment, Option<Excuse>) {
-        // A source with a limit shows trouble only that much later, so its last pass proves nothing.
+        // A `Heartbeat` of 60 s still passes for 60 s after its loop has stopped. So for a source with a
+        // `limit`, `fine_at` does not show that it worked after its dependency came back.
         let fine_at = self.fine_at.filter(|_| self.limit.is_none());
         let fails_at = self.tolerated_until(policy, since);
         self.excuses.as_ref().map_or((fails_at, None), |it| it.postpone(fails_at, fine_at, now))
     }
 
-    /// Unlike an excuse, this softens `PENDING` and a lapse too.
+    /// `tolerate` applies once the check has been fine. Unlike an excuse, it softens `PENDING` and a lapse.
     fn tolerated_until(&self, policy: &Policy, since: Moment) -> Moment {
         if self.fine_at.is_some() { since + policy.tolerate } else { since }
     }
@@ -72,7 +75,7 @@ impl State {
         policy: &Policy,
         now: Moment,
     ) {
-        // Not to know is no failure, and so needs no excuse.
+        // `PENDING` and a lapse never fail `/livez`, and a dependency's outage must not make them ready.
         let (fails_at, excuse) = match failure.is_pending() || verdict.is_lapsed() {
             true => (self.tolerated_until(policy, since), None),
             false => self.fails_at(policy, since, now),
@@ -91,7 +94,8 @@ impl State {
             verdict.basis = Basis::Lapsed { ends_at };
             verdict.may_change_at(ends_at, now);
         }
-        // Only a tolerance needs to be spared the time in which nobody asked.
+        // `tolerate` counts from the new run, or a quiet night would use it up. With no tolerance, a
+        // steady `since` keeps the verdict from changing at each look.
         let asked = match policy.tolerate.is_zero() {
             true => self.stale_at(),
             false => self.phase.run_started().unwrap_or(now),
@@ -105,7 +109,7 @@ impl State {
     fn judge_outage(&self, verdict: &mut Verdict, outage: &Outage, policy: &Policy, now: Moment) {
         self.fail(verdict, outage.failure.clone(), outage.since, policy, now);
 
-        // An old failure in the cache does not show that it still fails.
+        // `restart_after` needs a run that failed at or after `restarts_at`. A cached failure may be over.
         verdict.confirmed = self.confirmed();
         let restarts_at = self.restarts_at(policy, outage, now);
         if verdict.confirmed >= Confirmed::At(restarts_at) {
@@ -113,10 +117,13 @@ impl State {
             verdict.may_change_at(restarts_at, now);
         }
 
+        // These two make the verdict provisional, so that a probe waits for the run.
         verdict.basis = match self.origin {
+            // `Backends`, during the first runs of its backends.
             Origin::Handle { underway: Some(_), .. } if outage.failure.is_pending() => {
                 Basis::Nothing
             }
+            // The last run was counted while the failure was still tolerated or excused.
             Origin::Run { counted_at, .. }
                 if verdict.status == Status::Failing && counted_at < verdict.fails_at =>
             {
@@ -146,14 +153,15 @@ impl State {
             (Phase::Idle, Origin::Nothing) => now,
             (Phase::Idle, Origin::Run { run, .. }) => {
                 match (run.ended + self.lifetime(policy).fresh, &self.outage) {
-                    // A failure that is kept for ever would never be confirmed.
+                    // With a `failure_ttl` of never, no run would ever confirm a `restart_after`.
                     (Moment::NEVER, Some(outage)) => {
                         self.restarts_at(policy, outage, now).if_after(run.ended)
                     }
                     (due_at, _) => due_at,
                 }
             }
-            // As long as a run would have taken to time out again.
+            // The task still holds the old run, so `begin_run` will count a new `TIMEOUT` at once. Spacing
+            // those by `timeout` keeps a `failure_threshold` from being reached in one burst of probes.
             (Phase::Overdue { .. }, Origin::Run { run, .. }) => {
                 run.ended + policy.failure.fresh.max(policy.timeout)
             }
@@ -161,7 +169,8 @@ impl State {
         }
     }
 
-    /// What shows its last pass: the start of that run, unless no other run will ever replace it.
+    /// How recent the evidence of its last pass is, for the checks that it excuses. A result that no
+    /// run will ever replace is `Always` recent, or they would wait for a newer one for ever.
     pub(crate) fn pass_confirmed(&self, policy: &Policy) -> Confirmed {
         let stands_for_ever = is_never(policy.pass.fresh)
             && self.stale_at() == Moment::NEVER
@@ -220,7 +229,8 @@ impl State {
         }
         let Some(started) = self.phase.run_started() else { return Some(Moment::NEVER) };
         let allowance = match self.last_run() {
-            // It began in time, but later than it was due: it gets the time that it would have had.
+            // A probe started this run late, but before `stale_at`. It gets the time from `due_at` to
+            // `stale_at`, which it would have had with a punctual probe.
             Some(run) if started < self.stale_at() => {
                 let due_at = run.ended + self.lifetime(policy).fresh;
                 self.stale_at().since(due_at).min(policy.timeout)
@@ -246,7 +256,8 @@ impl State {
         let times_out_at = match (self.phase, self.origin) {
             (_, Origin::Handle { until, .. }) => return until,
             (Phase::Running { started }, _) => started + policy.timeout,
-            // Allowing for the next run now spares the memos when it begins.
+            // The earliest timeout of the next background run. With that in `changes_at` already, the
+            // start of that run need not end the memos.
             (Phase::Resting, Origin::Run { run, .. }) => {
                 run.ended + shortest_wait(policy.pass.fresh) + policy.timeout
             }

@@ -1,9 +1,9 @@
 //! The rules about one check. Everything here is a plain function of its input and `now`, with no
 //! clock, no task and no lock.
 //!
-//! A [`State`] collects what a source has said. `judge` works out its [`Verdict`] at one moment, so
-//! a verdict needs no event to become true. `excuse` has the one rule that involves other checks.
-//! [`wait`] says who waits for a better verdict.
+//! A [`State`], in `evidence.rs`, collects what a source has said. `judge.rs` works out its [`Verdict`]
+//! from that and the time, so a result goes stale even if no task or timer ever runs again.
+//! `excuse.rs` has the one rule that involves other checks. [`wait`] says who waits for a newer verdict.
 
 mod evidence;
 mod excuse;

@@ -16,7 +16,7 @@ pub(crate) struct Verdict {
     pub(crate) outage_since: Option<Moment>,
     /// When that outage makes it fail, which is later if it is tolerated or excused.
     pub(crate) fails_at: Moment,
-    /// What shows that outage.
+    /// How recent the evidence of that outage is.
     pub(crate) confirmed: Confirmed,
     /// It has failed for all of `restart_after`.
     pub(crate) wants_restart: bool,

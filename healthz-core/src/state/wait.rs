@@ -76,15 +76,16 @@ pub(crate) fn wait(
     asker: Asker,
     now: Moment,
 ) -> Wait {
-    // A run that is due is as good as begun, since whoever asks begins it.
+    // A run that is due counts as begun now, since every asker calls `Node::run_if_due` first.
     let started = if now >= verdict.due_at { Some(now) } else { verdict.underway };
     let is_usable = verdict.basis == Basis::Outcome;
-    // A handle's own work is worth a wait only while the handle has nothing to say.
+    // Of the handles, only `Backends` has runs under way. Those are awaited only while it is `PENDING`.
     let Some(started) = started.filter(|_| policy.has_runs || !is_usable) else { return Wait::No };
 
     let timed_out = started + policy.timeout;
     let usual = (started + deadline.duration()).min(timed_out + TIME_TO_LET_GO);
     let until = match (asker, verdict.basis) {
+        // `/livez` never waits for a readiness check, even one with `restart_after`.
         (Asker::Probe { probe, .. }, _) if policy.counts_only_for_restart(probe) => now,
         // A lapse is no failure, so a probe that it would fail waits for the run, past the deadline.
         (Asker::Probe { probe, is_single, .. }, Basis::Lapsed { ends_at })
@@ -94,10 +95,10 @@ pub(crate) fn wait(
         }
         (Asker::Probe { deadline_at, .. }, _) => usual.min(deadline_at),
         (Asker::Journal, Basis::Lapsed { ends_at }) if deadline == Deadline::Default => ends_at,
-        // A handle says `PENDING` itself, so that is worth a line.
+        // A handle's `PENDING` can last for minutes, so the log shows it at once.
         (Asker::Journal, _) if !policy.has_runs => now,
         (Asker::Journal | Asker::Watcher, _) => usual,
-        // Waiting out a hang would time the gated check out, though the gate stays open.
+        // The gate stays open however this run ends. Waiting for a hang would time out the gated check.
         (Asker::Gate { is_lenient: true }, _) if verdict.status.is_healthy() => started + BRIEFLY,
         (Asker::Gate { .. }, _) => timed_out,
     };

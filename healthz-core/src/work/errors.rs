@@ -99,7 +99,7 @@ impl Handle for Errors {
         let Some(windows) = windows else { return Reading::steady(Ok(())) };
         let until = windows.catch_up(now);
 
-        // Many quiet routes can fail the whole, though none has enough jobs to be judged.
+        // `whole` can have `min_jobs` although no single route has. Then each route with a failure is named.
         let whole = windows.whole.status;
         let parts = windows.parts.iter().zip(&ledger.activities.all);
         let mut named: Vec<_> = parts

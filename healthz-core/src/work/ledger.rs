@@ -1,8 +1,9 @@
 //! All that is known about one `Work`, behind one lock, and the rule for what counts as progress.
 //!
-//! Jobs come and go far more often than verdicts change, so most of them do not raise `changed`. Each
-//! reading says how soon new work could change it, and a job tells only of what could come sooner:
-//! the end of a trouble, a new status of a window, or a limit that the reading did not know.
+//! Jobs come and go far more often than verdicts change, so most of them do not raise `changed`.
+//! Instead, `Reading::until` allows for work that has not begun yet: no request can be stuck sooner than
+//! the limit from now. A job raises `changed` only for what can come sooner than that: progress that
+//! ends a `STUCK`, a new status of a `Window`, or a new limit from `Work::run`.
 
 use std::time::Duration;
 
@@ -43,7 +44,7 @@ pub(super) struct Ledger {
     pub(super) windows: Vec<Windows>,
     /// The longest that was given to `stuck_after`.
     pub(super) limit: Option<Duration>,
-    /// When a dependency last came back.
+    /// When a dependency last came back. `Waiting::excused` has been set for that moment.
     pub(super) back_at: Option<Moment>,
     /// Since when the instant answers have been counted, and how many there were.
     pings: Option<(Moment, u64)>,
@@ -102,7 +103,8 @@ impl Ledger {
         (index, has_new_limit)
     }
 
-    /// With `may_fail` false, the job can only ever degrade the check.
+    /// A job that is not counted in `requests` or `jobs` can only degrade the check. That is so with
+    /// `may_fail` false, and for a route that has never succeeded.
     fn begin(&mut self, index: usize, may_fail: bool, now: Moment) -> Ticket {
         let activity = &mut self.activities.all[index];
         activity.open += 1;
@@ -127,7 +129,8 @@ impl Ledger {
         }
         let (kind, was_shown) = (activity.kind, activity.stuck > 0);
         let rule = self.rule(kind);
-        // If it was too old, a reading may rest on it alone.
+        // `stuck_after` also warns of one job that is older than the limit. If this was that job, the
+        // warning ends now.
         let mut is_news = was_shown && started.is_some_and(|start| now >= start + rule.limit);
 
         if self.is_progress(ticket.activity, exit, now) {
@@ -157,11 +160,13 @@ impl Ledger {
         let kind = self.activities.all[index].kind;
         let is_progress = match exit {
             Exit::Succeeded => true,
-            // A job that fails has taken its turn. A request can fail in a timeout around a deadlock.
+            // A worker that fails a job still moves on to the next. A request's 5xx may be the app's
+            // timeout around a deadlock.
             Exit::Failed(_) => !kind.is_request(),
             Exit::AnsweredAtOnce => {
                 let (rule, waiting) = (self.rule(kind), &self.activities.all[index].waiting);
-                // The route answers from a cache. Under the shared name, it may be another route.
+                // An instant answer on a route whose other requests wait is a hit in its cache, so the
+                // route works. `Unmatched` mixes many routes, so there it may be only a ping.
                 let is_same_route =
                     kind != ActivityKind::Unmatched && !waiting.waited(rule, now).is_zero();
                 is_same_route || self.is_more_than_pings(now)
@@ -176,7 +181,8 @@ impl Ledger {
 
     /// Counts an instant answer. This is a rate, since a client could dilute a share of the traffic.
     fn is_more_than_pings(&mut self, now: Moment) -> bool {
-        // Otherwise answers from before a deadlock would let the next ping pass for progress.
+        // Only answers during a wait are counted. Otherwise a burst just before a deadlock would fill
+        // `pings`, and the next ping would pass for progress.
         if self.requests.is_empty() {
             self.pings = None;
             return false;
@@ -188,7 +194,7 @@ impl Ledger {
         *count > (MOST_PINGS * span.as_secs() / WARN_AFTER.as_secs()).max(FEWEST_PINGS)
     }
 
-    /// Keeps the time of one that leaves unanswered, if it was held up.
+    /// Keeps the waiting time of a job that leaves unanswered, unless it left within `shortest_wait`.
     fn give_up(&mut self, index: usize, is_in_whole: bool, started: Moment, now: Moment) {
         let rule = self.rule(self.activities.all[index].kind);
         if now >= started + rule.shortest_wait {

@@ -3,6 +3,11 @@
 //! A job or a `request` writes to the `ledger`, under the name of its `activity`: a route, or a kind
 //! of job. The ledger keeps the `waiting` and a `window` of results for each activity and for the
 //! whole. `stuck` and `errors` are the two sources that read it.
+//!
+//! A stuck route is named by its own `Waiting`, and that only degrades. A restart takes the shared
+//! `Ledger::requests`, which any route's success resets. So `/livez` fails only when five requests
+//! have waited for the limit while no route at all succeeded. `state/excuse.rs` can still hold that
+//! failure back, while a dependency is down.
 
 mod activity;
 mod errors;

@@ -52,7 +52,7 @@ impl<'a> RouteName<'a> {
             kind: ActivityKind::route(self.method),
             text: self.pattern.unwrap_or(self.path),
         };
-        // An ignored path is a name that the app has chosen.
+        // A raw path could grow the names without bound, unless it is one that `Work::ignore` was given.
         if self.pattern.is_some() || activities.is_ignored(name) { name } else { Name::UNMATCHED }
     }
 }

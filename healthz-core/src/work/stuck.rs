@@ -92,7 +92,8 @@ impl Findings {
             waiting.is_shown = true;
             return true;
         }
-        // Work that begins after this reading does not raise `changed`, so allow for it now.
+        // A job that begins after this reading does not raise `changed`. So the reading ends when such
+        // a job could first be stuck, which is after the waiting that is `left`.
         let left = length.saturating_sub(waiting.waited(rule, self.now));
         let soonest = self.now + left.max(rule.shortest_wait).max(SHORTEST_READING);
         self.until = self.until.min(stuck_at).min(soonest);
@@ -137,6 +138,7 @@ impl Stuck {
 
         let (rule, (warn_after, _)) =
             (ledger.rule(ActivityKind::Unmatched), self.limits(ActivityKind::Unmatched));
+        // All routes together: this is what can fail the source, and so restart the service.
         let requests = &mut ledger.requests;
         requests.forget_after_quiet_spell(rule, now);
         found.fails(requests, rule, self.limit);
@@ -151,6 +153,7 @@ impl Stuck {
         ledger.jobs.forget_after_quiet_spell(rule, now);
         let are_jobs_stuck = self.limits_jobs && found.fails(&mut ledger.jobs, rule, self.limit);
 
+        // Each route and kind of job alone. A route is only named here; a job with its own limit can fail.
         for index in 0..ledger.activities.all.len() {
             let kind = ledger.activities.all[index].kind;
             let (rule, (name_after, too_old)) = (ledger.rule(kind), self.limits(kind));
@@ -169,7 +172,8 @@ impl Stuck {
             let oldest = waiting.in_flight.oldest().unwrap_or(now);
             found.until = found.until.min((oldest + too_old).if_after(now));
 
-            // Many quiet routes can be stuck together, long before one of them is by itself.
+            // Forty routes with a request a minute can make the whole stuck while none has waited for
+            // `name_after` alone. Then each that has any waiting is named.
             let is_whole_stuck = match kind {
                 ActivityKind::Job(_) => false,
                 ActivityKind::CallSite(_) => are_jobs_stuck,
@@ -215,12 +219,14 @@ fn detail(found: &Findings, activities: &[Activity]) -> String {
 
 impl Handle for Stuck {
     fn read(&self, now: Moment) -> Reading {
+        // The ledger's clock leaves out pauses of the process. Adding `lag` gives the engine's time.
         let (now, lag) = self.work.clock.at(now);
         let mut ledger = self.work.ledger.lock();
         let found = self.look(&mut ledger, now);
         let activities = &ledger.activities.all;
 
         let is_failing = found.failed_at <= now;
+        // `Record::reading` turns `Stopped` into a warning if it began during a drain.
         let kind = if is_failing { failure::Kind::Stopped } else { failure::Kind::Warning };
         let (outcome, until) = match is_failing || !found.named.is_empty() {
             true => {

@@ -18,11 +18,11 @@ const FAILURE_MEMORY: Duration = Duration::from_secs(120);
 /// What it takes to be stuck.
 #[derive(Clone, Copy)]
 pub(super) struct StuckRule {
-    /// Whatever leaves sooner than this was not held up.
+    /// A request that leaves sooner than this was not held up.
     pub(super) shortest_wait: Duration,
-    /// How many must have been held up.
+    /// How many requests or jobs must have been held up.
     pub(super) fewest: usize,
-    /// The limit by which waiting is forgotten.
+    /// A quiet spell of this length makes it forget the waiting.
     pub(super) limit: Duration,
 }
 
@@ -78,7 +78,8 @@ impl Waiting {
     /// One that began at `started` has been held up, and has left `in_flight` unanswered.
     pub(super) fn note_given_up(&mut self, started: Moment, rule: StuckRule, now: Moment) {
         self.forget_after_quiet_spell(rule, started);
-        // From the oldest start, since `counted_until` moves past the earlier part of that wait too.
+        // `counted_until` moves to `now` for every job in flight. So count from the oldest one's start,
+        // or the earlier part of its wait would be lost.
         let oldest = self.in_flight.oldest().map_or(started, |oldest| oldest.min(started));
         self.counted += now.since(oldest.max(self.counted_until));
         self.counted_until = self.counted_until.max(now);
@@ -120,6 +121,7 @@ impl Waiting {
 
     /// Like `reaches`, but not before `rule.fewest` have been held up.
     pub(super) fn stuck_at(&self, length: Duration, rule: StuckRule) -> Moment {
+        // The start of the job in flight that, with those in `given_up`, makes `rule.fewest`.
         let enough_at = match rule.fewest.saturating_sub(self.given_up).checked_sub(1) {
             Some(older) => self.in_flight.starts().nth(older).unwrap_or(Moment::NEVER),
             None => Moment::FIRST,
