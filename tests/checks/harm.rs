@@ -123,12 +123,22 @@ fn the_check_of_a_sqlx_pool_does_no_harm() {
 }
 
 /// A pool that tests a connection before it lends it, and loses it if the borrower leaves meanwhile.
-/// As with a real server, an outage breaks its connections.
+/// An outage breaks none, so only the check can cost the app a connection.
 #[derive(Clone)]
 struct TestingPool {
     queue: Arc<Semaphore>,
     idle: Arc<Mutex<Vec<i64>>>,
     is_down: Arc<AtomicBool>,
+    closed_while_up: Arc<AtomicUsize>,
+}
+
+/// Counts a connection as closed, unless it is forgotten.
+struct UnderTest<'a>(&'a TestingPool);
+
+impl Drop for UnderTest<'_> {
+    fn drop(&mut self) {
+        self.0.closed_while_up.fetch_add(usize::from(!self.0.is_down.load(SeqCst)), SeqCst);
+    }
 }
 
 struct Loan {
@@ -153,9 +163,11 @@ impl Pool for TestingPool {
     async fn acquire(&self) -> Result<Loan, Failure> {
         let turn = self.queue.clone().acquire_owned().await?;
         let id = self.idle.lock().pop().unwrap_or_else(|| fastrand::i64(..));
+        let under_test = UnderTest(self);
         sleep(ms(20)).await;
-        self.ping_outside().await?;
-        Ok(Loan { id, pool: self.clone(), _turn: turn })
+        std::mem::forget(under_test);
+        let loan = Loan { id, pool: self.clone(), _turn: turn };
+        self.ping_outside().await.map(|()| loan)
     }
 
     async fn ping(&self, _loan: Loan) -> Result<(), Failure> {
@@ -175,7 +187,8 @@ async fn the_check_of_any_pool_does_no_harm() {
     let run = async |is_checked: bool| {
         let commands = AtomicUsize::new(0);
         let queue = Arc::new(Semaphore::new(USERS));
-        let pool = TestingPool { queue, idle: Arc::default(), is_down: Arc::default() };
+        let (idle, is_down, closed_while_up) = Default::default();
+        let pool = TestingPool { queue, idle, is_down, closed_while_up };
         let command = async || {
             let loan = pool.acquire().await.ok()?;
             // A round's connections come back together, at a random point of a run.
@@ -184,10 +197,12 @@ async fn the_check_of_any_pool_does_no_harm() {
             Some(loan.id)
         };
         let check = is_checked.then(|| Check::readiness("db", healthz::pool::ping(pool.clone())));
-        toll(check, 30, command, |is_down| pool.is_down.store(is_down, SeqCst)).await
+        let toll = toll(check, 30, command, |is_down| pool.is_down.store(is_down, SeqCst)).await;
+        assert_eq!(pool.closed_while_up.load(SeqCst), 0);
+        toll
     };
     let without = run(false).await;
-    assert_eq!((without.failed_commands, without.connections), (30 * USERS, 2 * USERS));
+    assert_eq!((without.failed_commands, without.connections), (30 * USERS, USERS));
     assert_eq!(run(true).await, without);
 }
 

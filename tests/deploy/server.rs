@@ -83,8 +83,9 @@ async fn a_thousand_silent_connections_starve_neither_a_new_probe_nor_one_under_
     eventually(1, async || started.runs()).await;
 
     let silent: Vec<_> = (0..1000).map(|_| connect(server.local_addr())).collect();
+    // As long as a kubelet waits.
     assert_eq!(
-        tokio::time::timeout(secs(5), get(server.local_addr(), "/livez")).await.unwrap().status,
+        tokio::time::timeout(secs(1), get(server.local_addr(), "/livez")).await.unwrap().status,
         200
     );
     finish.notify_one();

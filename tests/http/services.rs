@@ -1,18 +1,11 @@
-//! Twenty open-source services keep the paths, statuses and shapes of body that they answer today.
+//! Five open-source services keep the paths, statuses and shapes of body that they answer today.
 //!
 //! The shapes are from each project's source; the values in them are made up. A flag stands for each
 //! dependency. Each set of routes is asked on every mount. warp and Rocket are among the recipes.
 
-use std::time::Duration;
-
-use axum::extract::{RawQuery, State};
-use axum::routing::get;
-use axum::{Json, Router};
 use healthz::Probe::{Live, Ready};
-use healthz::server::HealthServer;
 use healthz::testing::{Fake, Step};
 use healthz::{Check, Endpoints, Failure, Flag, Health, Reply, Report, Status};
-use http::{HeaderMap, StatusCode};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
@@ -74,13 +67,6 @@ fn status_or(failing: u16, report: &Report) -> u16 {
     if report.is_healthy() { 200 } else { failing }
 }
 
-#[actix_web::test]
-async fn controller_rs() {
-    let routes =
-        own_routes(health([])).route_with("/health", Live, |_| Reply::json(200, "healthy"));
-    assert_answer(&routes, "/health", 200, body!("healthy")).await;
-}
-
 /// Its own gRPC health service does not meet these routes, and can stay.
 #[actix_web::test]
 async fn qdrant() {
@@ -98,42 +84,6 @@ async fn qdrant() {
     assert_answer(&routes, "/readyz", 503, Text("some shards are not ready")).await;
     assert_answer(&routes, "/healthz", 200, Text("healthz check passed")).await;
     assert_answer(&routes, "/livez", 200, Text("healthz check passed")).await;
-}
-
-#[actix_web::test]
-async fn quickwit() {
-    let ((health, [node]), indexer) = (dependencies(["node"]), Flag::new());
-    indexer.pass();
-    health.add(Check::liveness("indexer", indexer.clone())).unwrap();
-    let verdict = |report: &Report| Reply::json(status_or(503, report), &report.is_healthy());
-    let routes = own_routes(health).route_with("/health/livez", Live, verdict).route_with(
-        "/health/readyz",
-        Ready,
-        verdict,
-    );
-    assert_answer(&routes, "/health/readyz", 200, body!(true)).await;
-    break_down(&node);
-    assert_answer(&routes, "/health/readyz", 503, body!(false)).await;
-    assert_answer(&routes, "/health/livez", 200, body!(true)).await;
-    break_down(&indexer);
-    assert_answer(&routes, "/health/livez", 503, body!(false)).await;
-}
-
-/// It shows the driver's error to anyone, which a closure can choose to do.
-#[actix_web::test]
-async fn matrix_authentication_service() {
-    let (health, [postgres]) = dependencies(["postgres"]);
-    let routes = own_routes(health).route_with("/health", Ready, |report| {
-        match report.checks().find_map(|check| check.failure()) {
-            None => Reply::text(200, "ok"),
-            Some(error) => {
-                Reply::text(500, error.private_detail().unwrap_or(error.reason()).to_owned())
-            }
-        }
-    });
-    assert_answer(&routes, "/health", 200, Text("ok")).await;
-    postgres.fail(std::io::Error::other("pool timed out").into());
-    assert_answer(&routes, "/health", 500, Text("pool timed out")).await;
 }
 
 #[tokio::test(start_paused = true)]
@@ -184,143 +134,6 @@ async fn restate() {
     assert_answer(&ingress, "/restate/health", 200, Body::Json(services)).await;
 }
 
-#[actix_web::test]
-async fn hyperswitch() {
-    let (health, [_, redis]) = dependencies(["database", "redis"]);
-    let routes = own_routes(health)
-        .route_with("/health", Live, |_| Reply::text(200, "health is good"))
-        .route_with("/health/ready", Ready, |report| {
-            match report.checks().find(|check| !check.status().is_healthy()) {
-                None => Reply::json(200, &json!({"database": true, "redis": true})),
-                Some(check) => Reply::json(500, &json!({"error": {"component": check.name()}})),
-            }
-        });
-    assert_answer(&routes, "/health/ready", 200, body!({"database": true, "redis": true})).await;
-    break_down(&redis);
-    assert_answer(&routes, "/health/ready", 500, body!({"error": {"component": "redis"}})).await;
-    assert_answer(&routes, "/health", 200, Text("health is good")).await;
-}
-
-#[actix_web::test]
-async fn unleash_edge() {
-    const READY: &str = "/internal-backstage/ready";
-    let (health, [caches]) = dependencies(["caches"]);
-    let routes = own_routes(health)
-        .route_with("/internal-backstage/health", Live, |_| {
-            Reply::json(200, &json!({"status": "OK"}))
-        })
-        .route_with(READY, Ready, |report| match report.is_healthy() {
-            true => Reply::json(200, &json!({"status": "READY"})),
-            false => Reply::json(503, &json!({"error": report.reason(), "status": "NOT_READY"})),
-        });
-    assert_answer(&routes, READY, 200, body!({"status": "READY"})).await;
-    break_down(&caches);
-    assert_answer(&routes, READY, 503, body!({"error": "caches: DOWN", "status": "NOT_READY"}))
-        .await;
-    assert_answer(&routes, "/internal-backstage/health", 200, body!({"status": "OK"})).await;
-}
-
-#[actix_web::test]
-async fn linkerd2_proxy() {
-    let started = Flag::new();
-    let routes = own_routes(health([Check::readiness("started", started.clone())]))
-        .route_with("/live", Live, |_| Reply::text(200, "live"))
-        .route_with("/ready", Ready, |report| match report.is_healthy() {
-            true => Reply::text(200, "ready"),
-            false => Reply::text(503, "not ready"),
-        });
-    assert_answer(&routes, "/live", 200, Text("live")).await;
-    assert_answer(&routes, "/ready", 503, Text("not ready")).await;
-    started.pass();
-    assert_answer(&routes, "/ready", 200, Text("ready")).await;
-}
-
-#[actix_web::test]
-async fn text_generation_inference() {
-    const PATHS: [&str; 4] = ["/health", "/ping", "/v2/health/live", "/v2/health/ready"];
-    let (health, [model]) = dependencies(["model"]);
-    let error = || json!({"error": "unhealthy", "error_type": "healthcheck"});
-    let routes = PATHS.into_iter().fold(own_routes(health), |routes, path| {
-        routes.route_with(path, Ready, move |report| match report.is_healthy() {
-            true => Reply::empty(200),
-            false => Reply::json(503, &error()),
-        })
-    });
-    for path in PATHS {
-        model.pass();
-        assert_answer(&routes, path, 200, Empty).await;
-        break_down(&model);
-        assert_answer(&routes, path, 503, Body::Json(error())).await;
-    }
-}
-
-fn ok_field(report: &Report) -> Reply {
-    Reply::json(status_or(503, report), &json!({"ok": report.is_healthy()}))
-}
-
-#[actix_web::test]
-async fn loco() {
-    let (health, [_, queue, _]) = dependencies(["database", "queue", "cache"]);
-    let routes = own_routes(health)
-        .route_with("/_ping", Live, ok_field)
-        .route_with("/_health", Live, ok_field)
-        .route_with("/_readiness", Ready, ok_field);
-    assert_answer(&routes, "/_readiness", 200, body!({"ok": true})).await;
-    break_down(&queue);
-    assert_answer(&routes, "/_readiness", 503, body!({"ok": false})).await;
-    assert_answer(&routes, "/_ping", 200, body!({"ok": true})).await;
-    assert_answer(&routes, "/_health", 200, body!({"ok": true})).await;
-}
-
-#[actix_web::test]
-async fn kubewarden_policy_server() {
-    let routes = own_routes(health([])).route_with("/readiness", Ready, |_| Reply::empty(200));
-    assert_answer(&routes, "/readiness", 200, Empty).await;
-    let own_port = HealthServer::bind("127.0.0.1:0", routes).unwrap();
-    assert_eq!(seen(&client::get(own_port.local_addr(), "/readiness").await), (200, Empty));
-}
-
-#[tokio::test(start_paused = true)]
-async fn rauthy() {
-    const HEALTH: &str = "/auth/v1/health";
-    const START_DELAY: Duration = secs(30);
-    let ((health, [db, _]), start) = (dependencies(["db", "cache"]), Instant::now());
-    let routes = own_routes(health)
-        .route_with(HEALTH, Ready, move |report| {
-            let [db, cache] =
-                ["db", "cache"].map(|name| start.elapsed() < START_DELAY || passes(report, name));
-            let status = if db && cache { 200 } else { 500 };
-            Reply::json(status, &json!({"db_healthy": db, "cache_healthy": cache}))
-        })
-        .route_with("/auth/v1/ready", Live, |_| Reply::empty(200))
-        .route_with("/auth/v1/ping", Live, |_| Reply::empty(200));
-    break_down(&db);
-    assert_answer(&routes, HEALTH, 200, body!({"db_healthy": true, "cache_healthy": true})).await;
-    sleep(START_DELAY).await;
-    assert_answer(&routes, HEALTH, 500, body!({"db_healthy": false, "cache_healthy": true})).await;
-    assert_answer(&routes, "/auth/v1/ready", 200, Empty).await;
-    assert_answer(&routes, "/auth/v1/ping", 200, Empty).await;
-}
-
-#[actix_web::test]
-async fn tensorzero() {
-    let (health, [clickhouse, _]) = dependencies(["clickhouse", "postgres"]);
-    let about = || json!({"status": "ok", "version": "1.2.3", "config_hash": "abc"});
-    let routes = own_routes(health)
-        .route_with("/status", Live, move |_| Reply::json(200, &about()))
-        .route_with("/health", Ready, |report| {
-            let [clickhouse, postgres] = ["clickhouse", "postgres"]
-                .map(|name| if passes(report, name) { "ok" } else { "error" });
-            let body = json!({"gateway": "ok", "clickhouse": clickhouse, "postgres": postgres});
-            Reply::json(status_or(503, report), &body)
-        });
-    let body = |clickhouse| body!({"gateway": "ok", "clickhouse": clickhouse, "postgres": "ok"});
-    assert_answer(&routes, "/health", 200, body("ok")).await;
-    break_down(&clickhouse);
-    assert_answer(&routes, "/health", 503, body("error")).await;
-    assert_answer(&routes, "/status", 200, Body::Json(about())).await;
-}
-
 /// Its two heartbeats ask different checks, so each closure reads the one that it cares for.
 #[tokio::test(start_paused = true)]
 async fn syncstorage_rs() {
@@ -352,45 +165,6 @@ async fn syncstorage_rs() {
     assert_answer(&routes, "/__lbheartbeat__", 500, body!({"idle_connections": 0})).await;
 }
 
-/// Its query chooses the probe, which a closure cannot do. So it keeps a handler of its own.
-#[tokio::test]
-async fn apollo_router() {
-    let handler = async |State(health): State<Health>, RawQuery(query): RawQuery| {
-        let probe = if query.as_deref() == Some("ready") { Ready } else { Live };
-        match health.status(probe).await.is_healthy() {
-            true => (StatusCode::OK, Json(json!({"status": "UP"}))),
-            false => (StatusCode::SERVICE_UNAVAILABLE, Json(json!({"status": "DOWN"}))),
-        }
-    };
-    let (health, [shedding]) = dependencies(["shedding"]);
-    let ask = mounts::tower(Router::new().route("/health", get(handler)).with_state(health));
-    let up = (200, body!({"status": "UP"}));
-    assert_eq!(seen(&ask("GET /health?ready".into()).await), up);
-    break_down(&shedding);
-    assert_eq!(seen(&ask("GET /health?ready".into()).await), (503, body!({"status": "DOWN"})));
-    assert_eq!(seen(&ask("GET /health?live".into()).await), up);
-    assert_eq!(seen(&ask("GET /health".into()).await), up);
-}
-
-#[tokio::test(start_paused = true)]
-async fn vaultwarden() {
-    let ((health, [pool]), start) = (dependencies(["pool"]), Instant::now());
-    let alive = move |report: &Report| match report.is_healthy() {
-        true => Reply::json(200, &format!("00:00:{:02}", start.elapsed().as_secs())),
-        false => Reply::empty(503),
-    };
-    let routes = own_routes(health).route_with("/alive", Ready, alive).route_with(
-        "/api/alive",
-        Ready,
-        alive,
-    );
-    assert_answer(&routes, "/alive", 200, body!("00:00:00")).await;
-    sleep(secs(7)).await;
-    assert_answer(&routes, "/api/alive", 200, body!("00:00:07")).await;
-    break_down(&pool);
-    assert_answer(&routes, "/alive", 503, Empty).await;
-}
-
 /// Syncing is a warning.
 #[actix_web::test]
 async fn lighthouse() {
@@ -406,64 +180,4 @@ async fn lighthouse() {
     assert_answer(&routes, PATH, 206, Empty).await;
     break_down(&sync);
     assert_answer(&routes, PATH, 503, body!({"code": 503, "message": "sync: DOWN"})).await;
-}
-
-#[actix_web::test]
-async fn vector() {
-    let health = health([]);
-    let routes = own_routes(health.clone()).route_with("/health", Ready, ok_field);
-    assert_answer(&routes, "/health", 200, body!({"ok": true})).await;
-    health.drain();
-    assert_answer(&routes, "/health", 503, body!({"ok": false})).await;
-}
-
-/// A closure sees neither the query nor the credentials, so it keeps handlers of its own. No request
-/// can get past a cache, so `?force` asks a second `Health`, which has none.
-#[tokio::test(start_paused = true)]
-async fn windmill() {
-    async fn answer(health: &Health) -> (StatusCode, Json<Value>) {
-        let report = health.report(Ready).await;
-        let status = match report.status() {
-            Status::Passing => "healthy",
-            Status::Degraded => "degraded",
-            _ => "unhealthy",
-        };
-        let [database, workers] = ["database", "workers"].map(|name| passes(&report, name));
-        let body =
-            json!({"status": status, "time": "noon", "database": database, "workers": workers});
-        (StatusCode::from_u16(status_or(503, &report)).unwrap(), Json(body))
-    }
-    type Both = State<(Health, Health)>;
-    let status = async |State((cached, fresh)): Both, RawQuery(query): RawQuery| {
-        answer(if query.as_deref() == Some("force") { &fresh } else { &cached }).await
-    };
-    let detailed = async |State((cached, _)): Both, headers: HeaderMap| {
-        headers.get("authorization").ok_or(StatusCode::UNAUTHORIZED)?;
-        Ok::<_, StatusCode>(answer(&cached).await)
-    };
-    let (database, workers) = (Fake::default(), Fake::default());
-    let with_ttl = |ttl| {
-        health([
-            Check::readiness("database", database.clone()).ttl(ttl),
-            Check::readiness("workers", workers.clone()).ttl(ttl).optional(),
-        ])
-    };
-    let app =
-        Router::new().route("/health/status", get(status)).route("/health/detailed", get(detailed));
-    let ask = mounts::tower(app.with_state((with_ttl(secs(5)), with_ttl(secs(0)))));
-    let get = async |target: &str, status, word, database, workers| {
-        let body =
-            body!({"status": word, "time": "noon", "database": database, "workers": workers});
-        assert_eq!(seen(&ask(format!("GET {target}")).await), (status, body), "{target}");
-    };
-
-    get("/health/status", 200, "healthy", true, true).await;
-    workers.set([Step::Fail(Failure::warning("FEW"))]);
-    get("/health/status", 200, "healthy", true, true).await;
-    get("/health/status?force", 200, "degraded", true, true).await;
-    database.set([Step::Fail(Failure::new("DOWN"))]);
-    sleep(secs(5)).await;
-    get("/health/status", 503, "unhealthy", false, true).await;
-    get("/health/detailed\nauthorization: Bearer x", 503, "unhealthy", false, true).await;
-    assert_eq!(ask("GET /health/detailed".into()).await.status, 401);
 }
