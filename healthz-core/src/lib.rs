@@ -20,18 +20,17 @@
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
-// In the order that data flows. A module uses only those in the blocks above its own.
+// In the order that data flows.
+mod secrets;
 mod text;
-mod thread;
 
 mod clock;
+mod own_runtime;
 mod pause;
-mod secrets;
+mod thread;
 
 mod log;
-
 mod notifier;
-mod own_runtime;
 
 mod error;
 mod failure;

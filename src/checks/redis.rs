@@ -1,36 +1,17 @@
 //! Checks Redis, with version 1 of the `redis` crate.
 //!
-//! [`ping`] can recover only if the app's connection does, which takes these settings:
-//!
 //! ```
-//! use healthz::{Check, Health};
-//! use redis::aio::{ConnectionManager, ConnectionManagerConfig};
-//! use redis::{Client, IntoConnectionInfo, io::tcp::TcpSettings};
-//! use std::time::Duration;
+//! use healthz::Check;
 //!
-//! # #[tokio::main(flavor = "current_thread")]
-//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
-//! // Without this, Linux keeps a connection to a host that is gone for a quarter of an hour.
-//! let tcp = TcpSettings::default().set_user_timeout(Duration::from_secs(10));
-//! let client = Client::open("redis://127.0.0.1".into_connection_info()?.set_tcp_settings(tcp))?;
-//! // Without this, a manager keeps the error of its last retry, such as `WRONGPASS`, for ever.
-//! let config = ConnectionManagerConfig::new()
-//!     .set_number_of_retries(usize::MAX)
-//!     .set_max_delay(Duration::from_secs(1));
-//! // The app sends its own commands on clones of this.
-//! let redis = ConnectionManager::new_lazy_with_config(client.clone(), config)?;
-//!
-//! let health = Health::builder()
-//!     .check(Check::readiness("redis", healthz::redis::ping(redis.clone())))
-//!     .check(Check::readiness("redis-writes", healthz::redis::writable(client)))
-//!     .build()?;
-//! # Ok(())
-//! # }
+//! fn checks(app: redis::aio::ConnectionManager, client: redis::Client) -> [Check; 2] {
+//!     let reads = Check::readiness("redis", healthz::redis::ping(app));
+//!     [reads, Check::readiness("redis-writes", healthz::redis::writable(client))]
+//! }
 //! ```
 //!
-//! Commands then wait until Redis is back, so the app needs a timeout of its own. During an outage
-//! `ping` says `TIMEOUT`, and [`writable`] has the cause. A manager stays on a primary that has become
-//! a replica until that hangs up, and a bare `MultiplexedConnection` never recovers.
+//! [`ping`] can recover only if the app's connection does. A bare `MultiplexedConnection` never does.
+//! A `ConnectionManager` needs `set_number_of_retries(usize::MAX)`, and `set_user_timeout` in its TCP
+//! settings, as the manual's page "Ready-made checks" shows.
 //!
 //! In a cluster, each source speaks for the shard of its key, and sees `CLUSTERDOWN`. A hash tag in
 //! its prefix chooses the shard.

@@ -63,6 +63,10 @@ impl CheckJournal {
             }
             self.next_detail_at = Some(now + PAUSE_BETWEEN_DETAILS);
         }
+        if !entry.has_runs && said.detail().is_some() {
+            // The detail of `Work` has counts, which change again within a second.
+            self.next_detail_at = Some(now + PAUSE_BETWEEN_DETAILS);
+        }
         let was_pending = logged.failure.as_ref().is_some_and(Failure::is_pending);
         *logged = said;
         Some(LogLine::of_check(entry, if was_pending { Before::Pending } else { Before::Other }))

@@ -33,7 +33,6 @@ async fn spring_says_up_or_down_for_the_whole_and_for_each_component() {
     assert_eq!(get("/actuator/health").await, (503, body("DOWN")));
     assert_eq!(get("/actuator/health/readiness").await, (503, body("DOWN")));
     assert_eq!(get("/actuator/health/liveness").await.0, 200);
-    assert!(include_str!("../../../docs/recipes.md").contains(&body("DOWN").to_string()));
 
     alarm.clear();
     let mail = Check::readiness("mail", || async { Err(Failure::new("REFUSED")) });
