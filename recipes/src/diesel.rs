@@ -48,7 +48,8 @@ impl healthz::pool::Pool for Database {
         let ping = move || select_one(&mut PgConnection::establish(&url).map_err(classify)?);
         // diesel's login includes a query, which a busy PgBouncer keeps waiting. A call that outlasts
         // `connect_timeout`, or still blocks its thread in the next run, is waiting for that query.
-        let outcome = timeout(Duration::from_millis(2500), self.logins.run(|| Ok(ping()))).await;
+        let outcome =
+            timeout(Duration::from_millis(2500), self.logins.run(move || Ok(ping()))).await;
         outcome.ok().and_then(Result::ok).unwrap_or(Err(Failure::new(BUSY)))
     }
 }

@@ -13,7 +13,7 @@ use std::time::Duration;
 pub(crate) use self::name::SHUTDOWN;
 pub(crate) use self::overrides::Overrides;
 pub(crate) use self::policy::{
-    DEFAULT_DEADLINE, Lifetime, Options, Policy, STALE_MARGIN, shortest_wait,
+    DEFAULT_DEADLINE, Lifetime, Options, Policy, STALE_MARGIN, shortest_interval,
 };
 #[cfg(feature = "settings")]
 pub use self::settings::Settings;

@@ -192,6 +192,6 @@ impl Policy {
 }
 
 /// The shortest wait that jitter leaves of `interval`.
-pub(crate) fn shortest_wait(interval: Duration) -> Duration {
+pub(crate) fn shortest_interval(interval: Duration) -> Duration {
     interval - interval / 10
 }

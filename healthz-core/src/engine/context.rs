@@ -61,7 +61,7 @@ impl Context {
         self.version.load(SeqCst)
     }
 
-    /// Ends every memo. Call it under the lock that guards the change.
+    /// Ends every memo. Call it under the lock that guards the change, if there is one.
     pub(super) fn outdate(&self) {
         self.version.fetch_add(1, SeqCst);
     }

@@ -4,6 +4,7 @@
 //!
 //! - **By an event**, such as a run that ends, a `Flag` that fails or a check that is added. The event
 //!   raises `Context::version` under the lock that guards it, in `Record::update` or `Engine::edit`.
+//!   The shutdown of the runtime needs no lock: it is set once, and the version is raised after that.
 //!   A snapshot notes that version *before* it reads any check, and its memo is served only while the
 //!   version is the same. So an event that the snapshot has missed has also ended the memo.
 //! - **By time alone**, as when a TTL ends, a run times out or a heartbeat goes stale. Each `Verdict`

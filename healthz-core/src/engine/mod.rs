@@ -1,4 +1,4 @@
-//! Everything with a lock, a task or a timer. It feeds each check's `State`, and reads reports from it.
+//! The locks, tasks and timers of the checks. It feeds each check's `State`, and reads reports from it.
 //!
 //! - `node` is one live check. Its `record` is what its lock guards, and its `task` makes its runs.
 //! - `context` and `runtime` are what all checks of one `Health` or `Backends` share.
@@ -115,17 +115,17 @@ impl Engine {
     }
 
     /// The report as a watcher would see it. It starts the runs that are due, unless the last began
-    /// less than `pause` ago, and waits for none.
-    pub(crate) fn sample(&self, probe: Probe, pause: Duration) -> Report {
+    /// less than `min_gap` ago, and waits for none.
+    pub(crate) fn sample(&self, probe: Probe, min_gap: Duration) -> Report {
         let question = Question::probe(probe);
-        self.start_due_runs(&question, pause);
+        self.start_due_runs(&question, min_gap);
         Snapshot::take(self, &question, Asker::Watcher).into_whole_report()
     }
 
     /// Gives when to call it again, if no check changes before then.
-    fn start_due_runs(&self, question: &Question, pause: Duration) -> Moment {
+    fn start_due_runs(&self, question: &Question, min_gap: Duration) -> Moment {
         let (selection, now) = (question.to_run(&self.registry.read()), Moment::now());
-        Runs::start(selection, now, pause).look_again_at(now)
+        Runs::start(selection, now, min_gap).look_again_at(now)
     }
 
     /// The worst status in the check or group of this name. It starts the runs that are due.

@@ -108,8 +108,8 @@ impl Node {
         news.runs.iter().for_each(|run| self.context.call_run_hooks(run));
     }
 
-    /// Starts a run if one is due and the last began at least `pause` ago.
-    pub(crate) fn run_if_due(self: &Arc<Self>, now: Moment, pause: Duration) -> Schedule {
+    /// Starts a run if one is due and the last began at least `min_gap` ago.
+    pub(crate) fn run_if_due(self: &Arc<Self>, now: Moment, min_gap: Duration) -> Schedule {
         let schedule = |&Verdict { underway, due_at, changes_at, .. }: &Verdict, has_begun| {
             Schedule { has_begun, underway, due_at, changes_at }
         };
@@ -120,7 +120,7 @@ impl Node {
         // Deciding and beginning under one lock is what keeps two probes from starting two runs.
         let mut has_begun = false;
         let news = record.update(now, |state, now| {
-            let is_rested = state.last_run().is_none_or(|run| now >= run.started + pause);
+            let is_rested = state.last_run().is_none_or(|run| now >= run.started + min_gap);
             let is_due = is_rested && now >= state.due_at(&self.policy, now);
             has_begun =
                 is_due && state.begin_run(&self.policy, self.is_in_source.load(Relaxed), now);

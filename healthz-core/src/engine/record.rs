@@ -119,7 +119,7 @@ impl Record {
         self.state.unsoftened_status(&self.verdict, &self.policy, self.updated_at)
     }
 
-    /// Who a gate is to this check. A hang that the check would ride out must not time the gate out.
+    /// The `Asker` for another check that reads this one through `Check::verdict`, as `gate` does.
     pub(super) fn as_gate(&self) -> Asker {
         Asker::Gate { is_lenient: self.state.is_lenient(&self.policy, self.updated_at) }
     }
@@ -134,14 +134,14 @@ impl Record {
         self.troubles
     }
 
-    /// Gives it the troubles of the checks that excuse it. Its next update takes that in.
+    /// Gives it the troubles of the checks that excuse it. That changes no verdict until its next update.
     pub(super) fn consult(
         &mut self,
         all: Dependencies,
-        is_running: &dyn Fn(&str) -> bool,
+        is_enabled: &dyn Fn(&str) -> bool,
         now: Moment,
     ) {
-        self.state.consult(all, is_running, now);
+        self.state.consult(all, is_enabled, now);
     }
 
     /// An update in which nothing happens but that time passes.
@@ -223,8 +223,8 @@ impl Record {
             own_status: self.verdict.status,
             failure: self.verdict.failure.clone(),
             is_provisional: false,
-            causes_restart: self.verdict.fails(&self.label, Probe::Live, false),
-            recovery: self.state.recovery(&self.policy),
+            fails_liveness: self.verdict.fails(&self.label, Probe::Live, false),
+            time_to_pass: self.state.time_to_pass(&self.policy),
             fails_at: self.verdict.fails_at.if_after(now),
             last_run: last_run.map(|run| LastRun { age: now.since(run.ended), took: run.took() }),
             running_for: self.state.phase().run_started().map(|started| now.since(started)),

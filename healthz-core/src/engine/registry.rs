@@ -37,7 +37,7 @@ impl Registry {
     /// The checks behind `excused_by_readiness`. One that is itself excused by such a check is left
     /// out, or the two would excuse each other for ever.
     pub(super) fn required_for_readiness(&self) -> impl Iterator<Item = &Arc<Node>> {
-        self.checks.iter().rev().skip(1).rev().filter(|node| {
+        self.checks.iter().filter(|node| &*node.label.name != SHUTDOWN).filter(|node| {
             let label = &node.label;
             let excusers = label.excused_by.iter().flat_map(|name| self.named(Some(name)));
             let is_circular = excusers.chain([*node]).any(|it| it.label.is_excused_by_readiness);

@@ -87,7 +87,8 @@ impl Round {
                 // Boxed, so that the future of a probe that needs no timer stays small.
                 Box::pin(node.wait_for_run(started, limit)).await;
             }
-            // A probe that was not polled for a long time must not take the old answer of its round.
+            // A probe that was not polled for a long time must not take the old answer of its round. The
+            // configured deadline would not do as that limit, since it can be never.
             let is_recent = |at| arrived <= at && Moment::now() < at + DEFAULT_DEADLINE;
             if let Some(shared) = self.progress.lock().answer.as_ref() {
                 if is_recent(shared.taken_at) {
@@ -165,7 +166,7 @@ impl OpenRounds {
         let is_same = |round: &Arc<Round>| round.question == *question;
         let round = self.0.lock().iter().rev().filter_map(Weak::upgrade).find(is_same)?;
         let mut progress = round.progress.lock();
-        // The end of a run raises the version, so under the same version none has ended.
+        // The end of a run brings its check's `due_at` down from never, which raises the version.
         if std::mem::replace(&mut progress.version, version) != version {
             progress.runs.forget_ended();
         }
@@ -208,12 +209,12 @@ impl Runs {
         changes_at: Moment::NEVER,
     };
 
-    /// Starts each run that is due, unless the check's last one began less than `pause` ago.
-    pub(super) fn start(selection: Selection, now: Moment, pause: Duration) -> Self {
+    /// Starts each run that is due, unless the check's last one began less than `min_gap` ago.
+    pub(super) fn start(selection: Selection, now: Moment, min_gap: Duration) -> Self {
         let mut runs = Self { in_flight: Vec::with_capacity(selection.checks.len()), ..Self::NONE };
         for (nodes, is_dependency) in [(selection.checks, false), (selection.dependencies, true)] {
             for node in nodes {
-                let schedule = node.run_if_due(now, pause);
+                let schedule = node.run_if_due(now, min_gap);
                 runs.has_begun |= schedule.has_begun;
                 runs.due_at = runs.due_at.min(schedule.due_at);
                 runs.changes_at = runs.changes_at.min(schedule.changes_at);

@@ -111,7 +111,7 @@ impl<'a> Draft<'a> {
         let mut record = node.lock();
         self.catch_up(node, &mut record);
         let (troubles, label) = (record.rely_on_troubles(), &node.label);
-        let trouble = if name.is_some() { troubles.warnings } else { troubles.outages };
+        let trouble = if name.is_some() { troubles.warnings } else { troubles.failures_or_busy };
         let one = Dependencies::of(name.unwrap_or(&label.name), label, trouble, troubles.confirmed);
         self.dependencies.entry(name.cloned()).or_default().merge(one);
     }
@@ -125,9 +125,9 @@ impl<'a> Draft<'a> {
             names
                 .filter_map(|name| self.dependencies.get(&name))
                 .for_each(|it| own.merge(it.clone()));
-            let is_running =
+            let is_enabled =
                 |name: &str| registry.named(Some(name)).iter().any(|it| it.label.is_enabled);
-            record.consult(own, &is_running, self.snapshot.taken_at);
+            record.consult(own, &is_enabled, self.snapshot.taken_at);
         }
     }
 

@@ -14,7 +14,7 @@ use std::time::Duration;
 use futures_util::future::{Either, select};
 
 use super::node::Node;
-use crate::check::shortest_wait;
+use crate::check::shortest_interval;
 use crate::clock::Moment;
 use crate::failure::{Failure, Outcome};
 use crate::measure::{Measurement, collect};
@@ -146,6 +146,6 @@ impl Drop for Task {
 
 /// `interval`, shortened at random so that instances started together spread out.
 pub(crate) fn jittered(interval: Duration) -> Duration {
-    let shortest = shortest_wait(interval);
+    let shortest = shortest_interval(interval);
     shortest + (interval - shortest) / 1000 * fastrand::u32(..1000)
 }

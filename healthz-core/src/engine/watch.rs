@@ -22,7 +22,7 @@ use crate::report::{CheckReport, Report};
 use crate::state::Asker;
 
 /// Keeps a check with a tiny TTL from running flat out just because it is watched.
-const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
+const MIN_GAP: Duration = Duration::from_millis(100);
 
 /// The stream of reports that [`Health::watch`](crate::Health::watch) gives.
 #[must_use = "dropping the stream stops watching"]
@@ -66,7 +66,7 @@ pub(crate) fn watch(
     question: Question,
     repeat: Duration,
 ) -> Watch<Option<Report>> {
-    let (repeat, repeat_at) = (repeat.max(SHORTEST_PAUSE), Moment::NEVER);
+    let (repeat, repeat_at) = (repeat.max(MIN_GAP), Moment::NEVER);
     let mut watcher = Watcher { engine, question, repeat, repeat_at, last: None, keeper: None };
     watcher.spawn_keeper();
     let next = async |mut watcher: Watcher| Some((watcher.next().await?, watcher));
@@ -78,8 +78,8 @@ async fn keep_running(engine: &Engine, question: &Question) {
     while !engine.context.is_closed() {
         let (changed, now) = (engine.context.changed.next(), Moment::now());
         // It also looks when a run times out, since that run's task may be stalled and count nothing.
-        engine.start_due_runs(question, SHORTEST_PAUSE).wait_for(changed).await;
-        (now + SHORTEST_PAUSE).wait_for(engine.context.closed()).await;
+        engine.start_due_runs(question, MIN_GAP).wait_for(changed).await;
+        (now + MIN_GAP).wait_for(engine.context.closed()).await;
     }
 }
 
@@ -137,8 +137,8 @@ impl Watcher {
             // The keeper's runtime may be idle or stalled, so this loop starts the runs and sets a timer too.
             let mut look_again_at = snapshot.changes_at.min(self.repeat_at.if_after(now));
             for node in &snapshot.provisional {
-                if node.run_if_due(now, SHORTEST_PAUSE).underway.is_none() {
-                    look_again_at = look_again_at.min(now + SHORTEST_PAUSE);
+                if node.run_if_due(now, MIN_GAP).underway.is_none() {
+                    look_again_at = look_again_at.min(now + MIN_GAP);
                 }
             }
             let changed = pin!(look_again_at.wait_for(changed));

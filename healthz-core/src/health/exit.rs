@@ -52,7 +52,7 @@ async fn guard(engine: Arc<Engine>, grace: Duration) {
     let mut countdown = Countdown { looked_at: Moment::now(), resumed_at: None, failing: None };
     while !is_dismissed() {
         let report = engine.sample(Probe::Live, PERIOD);
-        let recovery = failing(&report).map(|check| check.recovery).max();
+        let recovery = failing(&report).map(|check| check.time_to_pass).max();
         if countdown.failed_for(recovery, Moment::now()) > grace && !is_dismissed() {
             let reason = OneLine(&report.reason()).to_string();
             let details = failing(&report).filter_map(|check| check.failure()?.private_detail());

@@ -1,6 +1,6 @@
 //! Decides what the log says about checks and about the service.
 //!
-//! It is a view: it is shown each verdict as plain data, and nothing that it keeps changes an
+//! It is shown each verdict as plain data, and nothing that it keeps changes an
 //! answer. There is one line for each change, and none for a probe that finds nothing new.
 
 mod check;

@@ -21,9 +21,9 @@ pub struct CheckReport {
     pub(crate) is_provisional: bool,
     /// It fails `/livez`, whichever probe this report is for.
     #[cfg_attr(not(feature = "html"), allow(dead_code))]
-    pub(crate) causes_restart: bool,
+    pub(crate) fails_liveness: bool,
     /// How long its source may need to show that it works again.
-    pub(crate) recovery: Duration,
+    pub(crate) time_to_pass: Duration,
     /// When a failure that is tolerated or excused will count.
     pub(crate) fails_at: Moment,
     pub(crate) last_run: Option<LastRun>,
@@ -56,8 +56,8 @@ impl CheckReport {
             own_status: Status::Passing,
             failure: None,
             is_provisional: false,
-            causes_restart: false,
-            recovery: Duration::ZERO,
+            fails_liveness: false,
+            time_to_pass: Duration::ZERO,
             fails_at: Moment::NEVER,
             last_run: None,
             running_for: None,

@@ -110,8 +110,8 @@ impl State {
         self.runs_counted
     }
 
-    /// How long its source may need to show that it works again.
-    pub(crate) fn recovery(&self, policy: &Policy) -> Duration {
+    /// How long its source may need to show that it works again, as after a pause of the process.
+    pub(crate) fn time_to_pass(&self, policy: &Policy) -> Duration {
         self.limit.unwrap_or(policy.run_cycle())
     }
 
@@ -119,11 +119,11 @@ impl State {
     pub(crate) fn consult(
         &mut self,
         all: Dependencies,
-        is_running: &dyn Fn(&str) -> bool,
+        is_enabled: &dyn Fn(&str) -> bool,
         now: Moment,
     ) {
         if let Some(excuses) = &mut self.excuses {
-            excuses.consult(all, is_running, now);
+            excuses.consult(all, is_enabled, now);
         }
     }
 
@@ -145,8 +145,8 @@ impl State {
     }
 
     /// Begins the run that is due. True if it did: the caller must then hand it to a task. While an
-    /// earlier run is overdue, the new one counts as `TIMEOUT` instead. Unless a thread
-    /// `is_in_source`, the cause is then a blocked runtime, which says nothing about the dependency.
+    /// earlier run is overdue, the new one counts as `TIMEOUT` instead. `is_in_source` says that a
+    /// thread is polling the source. If none is, the runtime is blocked, and the dependency is not at fault.
     pub(crate) fn begin_run(&mut self, policy: &Policy, is_in_source: bool, now: Moment) -> bool {
         if let Phase::Overdue { .. } = self.phase {
             let failure = match is_in_source {

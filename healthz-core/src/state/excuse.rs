@@ -20,7 +20,7 @@ pub(crate) struct Troubles {
     /// For `excused_by`, to which every warning is trouble.
     pub(crate) warnings: Trouble,
     /// For `excused_by_readiness`, to which only a failure or `BUSY` is.
-    pub(crate) outages: Trouble,
+    pub(crate) failures_or_busy: Trouble,
     /// How recent the evidence of its last pass is.
     pub(crate) confirmed: Confirmed,
 }
@@ -35,7 +35,7 @@ pub(crate) enum Trouble {
 impl Troubles {
     pub(crate) const UNKNOWN: Self = Self {
         warnings: Trouble::NoneSoFar,
-        outages: Trouble::NoneSoFar,
+        failures_or_busy: Trouble::NoneSoFar,
         confirmed: Confirmed::InDoubt,
     };
 
@@ -61,10 +61,10 @@ impl Troubles {
         // excuses. It counts as confirmed too, since `postpone` would wait for a pass that cannot come.
         let is_own_fault = verdict.failure.as_ref().is_some_and(Failure::is_self_inflicted);
         let failure = verdict.failure.as_ref().filter(|_| !is_own_fault);
-        let is_outage = failure.is_some_and(|it| !it.is_warning() || it.reason() == BUSY);
+        let fails_or_is_busy = failure.is_some_and(|it| !it.is_warning() || it.reason() == BUSY);
         Self {
             warnings: next(self.warnings, failure.is_some()),
-            outages: next(self.outages, is_outage),
+            failures_or_busy: next(self.failures_or_busy, fails_or_is_busy),
             confirmed: if is_own_fault { Confirmed::Always } else { confirmed },
         }
     }
@@ -140,16 +140,16 @@ impl Excuses {
         Some(Box::new(Self { dependencies, consulted_at: now, vanished: None, recovery: None }))
     }
 
-    /// `is_running` says whether there is a check of that name which is switched on.
+    /// `is_enabled` says whether there is a check of that name which is switched on.
     pub(super) fn consult(
         &mut self,
         new: Dependencies,
-        is_running: &dyn Fn(&str) -> bool,
+        is_enabled: &dyn Fn(&str) -> bool,
         now: Moment,
     ) {
         let mut back = new.last_back.clone();
         if let Some((name, check)) = self.dependencies.in_trouble.take() {
-            if !is_running(&check) {
+            if !is_enabled(&check) {
                 self.vanished = Some((check, now));
             } else if new.in_trouble.is_none()
                 && back.as_ref().is_none_or(|it| it.0 < self.consulted_at)
@@ -158,7 +158,7 @@ impl Excuses {
                 back = Some((now, name));
             }
         }
-        if let Some((name, _)) = self.vanished.take_if(|(check, _)| is_running(check)) {
+        if let Some((name, _)) = self.vanished.take_if(|(check, _)| is_enabled(check)) {
             back = Some((now, name));
         }
         if let Some((began, from)) =

@@ -6,7 +6,7 @@
 use super::evidence::{Origin, Outage, State};
 use super::phase::Phase;
 use super::verdict::{Basis, Verdict};
-use crate::check::{Policy, STALE_MARGIN, shortest_wait};
+use crate::check::{Policy, STALE_MARGIN, shortest_interval};
 use crate::clock::{Moment, is_never};
 use crate::failure::{Excuse, Failure, hard_failure};
 use crate::probe::Status;
@@ -259,7 +259,7 @@ impl State {
             // The earliest timeout of the next background run. With that in `changes_at` already, the
             // start of that run need not end the memos.
             (Phase::Resting, Origin::Run { run, .. }) => {
-                run.ended + shortest_wait(policy.pass.fresh) + policy.timeout
+                run.ended + shortest_interval(policy.pass.fresh) + policy.timeout
             }
             _ => Moment::NEVER,
         };

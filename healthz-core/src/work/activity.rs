@@ -84,7 +84,8 @@ pub(super) struct Activity {
     pub(super) waiting: Waiting,
     /// Unlike `waiting`, this also counts uploads, response bodies and an ignored route's requests.
     pub(super) open: usize,
-    /// How many of those the last reading of `stuck_after` has judged stuck.
+    /// How many of those the last reading of `stuck_after` has judged stuck. `usize::MAX` stands for
+    /// all of them, also those that begin later.
     pub(super) stuck: usize,
     pub(super) has_succeeded: bool,
     pub(super) is_ignored: bool,

@@ -4,7 +4,7 @@
 use crate::clock::Moment;
 
 /// Finds a job's seat. It means nothing once the job has left, even if another has the seat by
-/// then: a request's body can outlive the request, and still call `pause` or `start`.
+/// then: a request's body can outlive the request, and still call `suspend` or `start`.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Key {
     index: usize,
@@ -79,7 +79,7 @@ impl InFlight {
     }
 
     /// Takes a job out of the ring, and keeps its seat. Gives its start, if it was in the ring.
-    pub(super) fn pause(&mut self, key: Key) -> Option<Moment> {
+    pub(super) fn suspend(&mut self, key: Key) -> Option<Moment> {
         let seat = Some(&mut self.seats[key.index]).filter(|it| it.generation == key.generation)?;
         let (started, older, newer) = (seat.started.take()?, seat.older, seat.newer);
         self.seats[older].newer = newer;
@@ -88,9 +88,9 @@ impl InFlight {
         Some(started)
     }
 
-    /// Like `pause`, and frees the seat. Call it once for each key.
+    /// Like `suspend`, and frees the seat. Call it once for each key.
     pub(super) fn remove(&mut self, key: Key) -> Option<Moment> {
-        let started = self.pause(key);
+        let started = self.suspend(key);
         self.seats[key.index].generation += 1;
         self.seats[key.index].newer = std::mem::replace(&mut self.free, key.index);
         started

@@ -1,8 +1,8 @@
 //! All that is known about one `Work`, behind one lock, and the rule for what counts as progress.
 //!
 //! Jobs come and go far more often than verdicts change, so most of them do not raise `changed`.
-//! Instead, `Reading::until` allows for work that has not begun yet: no request can be stuck sooner than
-//! the limit from now. A job raises `changed` only for what can come sooner than that: progress that
+//! Instead, `Reading::until` allows for work that has not begun yet: it is no later than the moment at which
+//! a job that began now could be stuck. A job raises `changed` only for what can come sooner than that: progress that
 //! ends a `STUCK`, a new status of a `Window`, or a new limit from `Work::run`.
 
 use std::time::Duration;
@@ -225,13 +225,13 @@ impl SharedLedger {
     }
 
     /// Stops counting a request while it waits for its client, or starts its time anew.
-    pub(super) fn set_paused(&self, ticket: Ticket, is_paused: bool) {
+    pub(super) fn set_suspended(&self, ticket: Ticket, is_suspended: bool) {
         self.change(|ledger, now| {
             let (own, whole) = ledger.waitings(ticket.activity);
             for (waiting, key) in whole.zip(ticket.in_whole).into_iter().chain([(own, ticket.own)])
             {
-                match is_paused {
-                    true => drop(waiting.in_flight.pause(key)),
+                match is_suspended {
+                    true => drop(waiting.in_flight.suspend(key)),
                     false => waiting.in_flight.start(key, now),
                 }
             }

@@ -5,8 +5,9 @@
 //! whole. `stuck` and `errors` are the two sources that read it.
 //!
 //! A stuck route is named by its own `Waiting`, and that only degrades. A restart takes the shared
-//! `Ledger::requests`, which any route's success resets. So `/livez` fails only when five requests
-//! have waited for the limit while no route at all succeeded. `state/excuse.rs` can still hold that
+//! `Ledger::requests`, which any route's success resets. So `/livez` fails only when the time in which
+//! any request was waiting adds up to the limit, at least five have waited, and no route has succeeded.
+//! `state/excuse.rs` can still hold that
 //! failure back, while a dependency is down.
 
 mod activity;
@@ -113,7 +114,7 @@ impl Work {
     /// | When | Verdict |
     /// |---|---|
     /// | A route's requests have waited for a minute, or for `limit` if that is less, with no success | degraded |
-    /// | Five or more requests have waited for `limit`, with no success on any route | failing |
+    /// | The time in which any request waited adds up to `limit`, five or more have waited, and no route has succeeded | failing |
     /// | Jobs have run for their limit, and none has ended | failing |
     /// | One request or job is older than its limit, while others end | degraded |
     ///

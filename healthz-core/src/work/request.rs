@@ -124,7 +124,7 @@ impl RequestJob {
     /// What has to see each poll of the request's body. `None` once the request is over.
     pub fn upload(&self) -> Option<Upload> {
         let Job { work, ticket, .. } = self.job.as_ref()?;
-        Some(Upload { work: work.clone(), ticket: *ticket, is_waiting: false })
+        Some(Upload { work: work.clone(), ticket: *ticket, awaits_client: false })
     }
 
     /// What a streamed response has to hold until it has been sent, so that a shutdown waits for it.
@@ -150,26 +150,26 @@ impl RequestJob {
 pub struct Upload {
     work: Work,
     ticket: Ticket,
-    is_waiting: bool,
+    awaits_client: bool,
 }
 
 impl Upload {
     /// Takes note of a poll of the body, and gives its result back.
     pub fn note<T>(&mut self, polled: Poll<T>) -> Poll<T> {
-        self.set_waiting(polled.is_pending());
+        self.set_awaits_client(polled.is_pending());
         polled
     }
 
-    fn set_waiting(&mut self, is_waiting: bool) {
-        if std::mem::replace(&mut self.is_waiting, is_waiting) != is_waiting {
-            self.work.0.set_paused(self.ticket, is_waiting);
+    fn set_awaits_client(&mut self, awaits_client: bool) {
+        if std::mem::replace(&mut self.awaits_client, awaits_client) != awaits_client {
+            self.work.0.set_suspended(self.ticket, awaits_client);
         }
     }
 }
 
 impl Drop for Upload {
     fn drop(&mut self) {
-        self.set_waiting(false);
+        self.set_awaits_client(false);
     }
 }
 

@@ -70,18 +70,20 @@ struct Findings {
     now: Moment,
     /// The earliest moment at which something more could be stuck.
     until: Moment,
-    /// Since when the source fails, and when it would if no time counted that a dependency excuses.
+    /// Since when the source fails.
     failed_at: Moment,
+    /// When it fails by the waiting since a dependency came back. The excuse lasts until then.
     unexcused_at: Moment,
-    /// When the requests will fail it, if they get nothing done already.
+    /// When it will fail, once the requests of all routes have waited for long enough to warn.
     will_fail_at: Option<Moment>,
     /// How long each activity to name has waited, and its index.
     named: Vec<(Duration, usize)>,
 }
 
 impl Findings {
-    /// Whether `waiting` is stuck, which it is from `stuck_at` on, after `length` of waiting.
-    fn is_stuck(
+    /// Whether `waiting` is stuck, which it is from `stuck_at` on, after `length` of waiting. If it is
+    /// not, this shortens `until`.
+    fn judge(
         &mut self,
         waiting: &mut Waiting,
         rule: StuckRule,
@@ -94,7 +96,7 @@ impl Findings {
         }
         // A job that begins after this reading does not raise `changed`. So the reading ends when such
         // a job could first be stuck, which is after the waiting that is `left`.
-        let left = length.saturating_sub(waiting.waited(rule, self.now));
+        let left = length.saturating_sub(waiting.waited_at_most(self.now));
         let soonest = self.now + left.max(rule.shortest_wait).max(SHORTEST_READING);
         self.until = self.until.min(stuck_at).min(soonest);
         false
@@ -103,7 +105,7 @@ impl Findings {
     /// Judges work whose being stuck fails the source.
     fn fails(&mut self, waiting: &mut Waiting, rule: StuckRule, limit: Duration) -> bool {
         let stuck_at = waiting.stuck_at(limit, rule);
-        let is_stuck = self.is_stuck(waiting, rule, limit, stuck_at);
+        let is_stuck = self.judge(waiting, rule, limit, stuck_at);
         if is_stuck {
             let unexcused_at = waiting.stuck_at(limit.saturating_add(waiting.excused), rule);
             self.failed_at = self.failed_at.min(stuck_at);
@@ -136,21 +138,22 @@ impl Stuck {
             named,
         };
 
+        // All kinds of request have one rule, and so have all call sites, so any one stands for them.
         let (rule, (warn_after, _)) =
             (ledger.rule(ActivityKind::Unmatched), self.limits(ActivityKind::Unmatched));
         // All routes together: this is what can fail the source, and so restart the service.
         let requests = &mut ledger.requests;
-        requests.forget_after_quiet_spell(rule, now);
+        found.until = requests.forget_after_quiet_spell(rule, now);
         found.fails(requests, rule, self.limit);
         let warn_at = requests.stuck_at(warn_after, rule);
-        let are_requests_stuck = found.is_stuck(requests, rule, warn_after, warn_at);
+        let are_requests_stuck = found.judge(requests, rule, warn_after, warn_at);
         if are_requests_stuck {
             let length = self.limit.saturating_add(requests.excused);
             found.will_fail_at = Some(now + length.saturating_sub(requests.waited(rule, now)));
         }
 
         let rule = ledger.rule(ActivityKind::CallSite(0));
-        ledger.jobs.forget_after_quiet_spell(rule, now);
+        found.until = found.until.min(ledger.jobs.forget_after_quiet_spell(rule, now));
         let are_jobs_stuck = self.limits_jobs && found.fails(&mut ledger.jobs, rule, self.limit);
 
         // Each route and kind of job alone. A route is only named here; a job with its own limit can fail.
@@ -162,10 +165,10 @@ impl Stuck {
             else {
                 continue;
             };
-            waiting.forget_after_quiet_spell(rule, now);
+            found.until = found.until.min(waiting.forget_after_quiet_spell(rule, now));
             let is_stuck = match kind {
                 ActivityKind::Job(limit) => found.fails(waiting, rule, limit),
-                _ => found.is_stuck(waiting, rule, name_after, waiting.reaches(name_after, rule)),
+                _ => found.judge(waiting, rule, name_after, waiting.reaches(name_after, rule)),
             };
             let old = waiting.in_flight.starts().take_while(|&start| now >= start + too_old);
             *stuck = if is_stuck { usize::MAX } else { old.count() };
@@ -266,7 +269,7 @@ impl Handle for Stuck {
             ledger.back_at = Some(back_at);
             let own = ledger.activities.all.iter_mut().map(|activity| &mut activity.waiting);
             for waiting in own.chain([&mut ledger.requests, &mut ledger.jobs]) {
-                waiting.excused = waiting.waited(StuckRule::for_jobs(self.limit), back_at - lag);
+                waiting.excused = waiting.waited_at_most(back_at - lag);
             }
         }
     }

@@ -86,8 +86,8 @@ impl Waiting {
         self.given_up += 1;
     }
 
-    /// Call it before `waited` or `reaches`.
-    pub(super) fn forget_after_quiet_spell(&mut self, rule: StuckRule, now: Moment) {
+    /// Each reading begins with this. It gives when the waiting will be forgotten, if nothing begins.
+    pub(super) fn forget_after_quiet_spell(&mut self, rule: StuckRule, now: Moment) -> Moment {
         let memory = match rule.limit {
             limit if is_never(limit) => DEFAULT_MEMORY,
             limit if self.counted >= limit && self.given_up >= rule.fewest => FAILURE_MEMORY,
@@ -97,6 +97,7 @@ impl Waiting {
         if self.given_up > 0 && quiet_until >= self.counted_until + memory {
             self.forget();
         }
+        if self.given_up > 0 { (self.counted_until + memory).if_after(now) } else { Moment::NEVER }
     }
 
     fn forget(&mut self) {
@@ -106,6 +107,11 @@ impl Waiting {
     pub(super) fn waited(&self, rule: StuckRule, now: Moment) -> Duration {
         let oldest = self.in_flight.oldest().filter(|&start| now >= start + rule.shortest_wait);
         self.counted + now.since(oldest.unwrap_or(now).max(self.counted_until))
+    }
+
+    /// Like `waited`, with the requests that are still younger than `shortest_wait`.
+    pub(super) fn waited_at_most(&self, now: Moment) -> Duration {
+        self.waited(StuckRule::for_jobs(Duration::MAX), now)
     }
 
     /// When `waited` reaches `length`, if nothing begins or ends.

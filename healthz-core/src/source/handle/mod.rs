@@ -62,7 +62,7 @@ pub(crate) struct Reading {
 pub(crate) enum Confirmed {
     /// The newest evidence does not show it.
     InDoubt,
-    /// A run that ended then has shown it.
+    /// A run showed it then. That is the end of a run that failed, and the start of one that passed.
     At(Moment),
     /// It is true for as long as it is read.
     Always,

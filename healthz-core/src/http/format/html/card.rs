@@ -73,7 +73,7 @@ impl Html<'_> {
             _ if check.label.is_optional => {
                 "This check is optional, so it neither stops traffic nor causes a restart.".into()
             }
-            _ if check.causes_restart => "It fails the liveness probe, so a restart is due.".into(),
+            _ if check.fails_liveness => "It fails the liveness probe, so a restart is due.".into(),
             Some(Excuse::InTrouble(name)) => format!("{excused} while {name} is in trouble."),
             Some(Excuse::NotSeen(name)) => format!("{excused} until {name} has answered."),
             Some(Excuse::JustBack(name)) => {

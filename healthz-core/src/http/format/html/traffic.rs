@@ -49,7 +49,7 @@ impl Html<'_> {
     }
 
     fn sentence(&self, f: &mut fmt::Formatter<'_>, ready: &Report) -> fmt::Result {
-        if ready.checks().any(|check| check.causes_restart) {
+        if ready.checks().any(|check| check.fails_liveness) {
             return f.write_str("This instance takes no traffic, and a restart is due.");
         }
         if !ready.is_healthy() {
