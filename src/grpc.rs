@@ -110,14 +110,14 @@ impl Subject {
             Self::Probe(probe) => return health.watch(*probe).map(|it| Some(it.status())).boxed(),
             Self::Named(name) => name,
         };
-        let own = health.watch_named(name).map(|it| Some(it.as_ref().map(Report::status)));
-        let switched = health.watch_named(SHUTDOWN).map(|_| None);
-        let (health, mut last) = (health.clone(), None);
-        let combine = move |own: Option<Option<Status>>| {
-            last = own.or(last);
-            ready(last.map(|own| own.and(own.max(health.peek(SHUTDOWN)))))
+        // The last status of the check, and that of `shutdown`, once each is known.
+        let mut last = [None; 2];
+        let watch = |index: usize, name: &str| health.watch_named(name).map(move |it| (index, it));
+        let combine = move |(index, report): (usize, Option<Report>)| {
+            last[index] = Some(report.as_ref().map(Report::status));
+            ready(last[0].zip(last[1]).map(|(own, shutdown)| own.and(own.max(shutdown))))
         };
-        stream::select(own, switched).filter_map(combine).boxed()
+        stream::select(watch(0, name), watch(1, SHUTDOWN)).filter_map(combine).boxed()
     }
 }
 

@@ -22,7 +22,8 @@ const CHAIN_LIMIT: usize = 1024;
 /// with the error's text as the detail.
 ///
 /// In both texts, `***` replaces a URL's user information and query, and the value of a key such as
-/// `password`, `token` or `api_key`. A secret with no such mark, as in a URL's path, is not found.
+/// `password`, `token` or `api_key`. A secret with no such mark, as in a URL's path, is not found. Rust's
+/// panic hook prints the message of a panic before we see it.
 ///
 /// ```
 /// use healthz_core::Failure;
@@ -153,6 +154,13 @@ impl Failure {
     /// Whether this is [the fault of this process](Self::self_inflicted).
     pub fn is_self_inflicted(&self) -> bool {
         self.kind() == Kind::SelfInflicted
+    }
+
+    /// Like `detail`, for a text of ours that quotes only details which are blanked already. Handles
+    /// make theirs at each reading, under a lock, where the search for secrets would be too slow.
+    pub(crate) fn own_detail(mut self, detail: impl Display) -> Self {
+        Arc::make_mut(&mut self.0).detail = Some(cut(detail, DETAIL_LIMIT));
+        self
     }
 
     pub(crate) fn excuse(&self) -> Option<&Excuse> {

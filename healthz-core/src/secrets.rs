@@ -12,57 +12,68 @@ const BLANK: &str = "***";
 
 /// Every match below has one of these. Most texts have none, and are spared the slower search.
 const MARKS: &str =
-    "// @ ? query pass pwd secret token credential authorization key signature bearer";
+    "// @ ? ... query pass pwd secret token credential auth key signature bearer cookie";
 
-/// Each pattern finds a secret as its group, and leaves the host and the cause around it.
-/// A branch without a group passes over text that only looks like one.
-const PATTERNS: [&str; 4] = [
+/// Each pattern finds a secret as its group, and leaves the host and the cause around it. A branch
+/// without a group passes over text that only looks like one.
+const PATTERNS: [&str; 6] = [
     // A URL's user information, unless the host comes first. In a malformed URL, a password can hold
     // any character, and in a text that was cut it may lack its `@`.
-    r"://(?:[^\s/?#:@]*(?::\d*)?[/?#]|(?<cut>\S*)\.\.\.$|(?<secret>[^\s@]*(?:@[^\s?]*)?)@)",
-    // `user:password@host`, with no scheme.
-    r#"(?:^|[\s"'(=])(?<secret>[\w.-]+:[^\s/"']\S*)@"#,
-    // A URL's query, also in the `Debug` text of a `Url`. The sentence's punctuation is no part of it.
-    r#"(?:://[^\s?"]*\?|query: Some\(")(?<secret>[^\s"]*[^\s"')>,:;.])"#,
-    // The query of a path.
-    r#"\?(?<secret>[^\s"=?]+=[^\s"]*[^\s"')>,:;.])"#,
+    r#"(?x) (?:http|ws)s?:// (?:\[[^\]]*\]|[^\s/?\#:@]*) (?::\d+)? [/?\#]
+        | :// (?: [^\s/?\#:@]*[/?\#] | [^\s/?\#:@]*:\d+ (?:/[^\s?@]*)? \?\w+=
+                | (?<cut>\S*)\.\.\.$ | (?<whole>[^\s@"]*(?:@[^\s?"]*)?)@ )"#,
+    // `user:password@host` with no scheme, but not `registry:5000/image@digest`.
+    r#"(?:^|[^\w./:@-])(?:[\w.-]+:\d+/|([\w.-]+:[^\s/:"'][^\s"]*)(?:@|\.\.\.$))"#,
+    // The query of a URL or a path. The punctuation of the sentence is no part of it.
+    r#"(?x) (?: ://[^\s?"]*\? | query:\sSome\(\s*" ) ([^\s"\x{3000}-\x{ffef}]*[^\s"')>,:;.\x{3000}-\x{ffef}])
+        | \? ([^\s"=?]+=[^\s"]*[^\s"')>,:;.])"#,
+    // The user in the `Debug` text of a `Url`, which can be a token.
+    r#"username: "([^"]*)",\s*password:"#,
+    // Redis repeats the arguments of a command that it does not know.
+    r"(?i)['`]auth['`](?:, with args beginning with:)? (['`].*['`])",
+    r"PRIVATE KEY-----([^-]+)",
 ];
 
 /// What comes before a secret value, as in `password=`, `"api_key": ` or `Bearer `.
 const KEY: &str = r#"(?ix)
-    (?: pass(?:word|wd|phrase) | (?:\b|_)pass | pwd | secret | token | credentials? | authorization
-      | (?:api|access|account|private|secret)[_-]?key | signature )
-    \\?["']? \s* (?:=>?|:) \s* (?:Some\()? (?:(?:bearer|basic|token)\s+)?
-    | \bbearer\s+"#;
-/// A value in quotes, or one that ends at a space or at the next key.
+    [\w-]* (?: pass(?:word|wd|phrase) | (?:\b|_)pass | (?-i:Pass) | pwd | secret | token | credentials?
+      | (?:api|access|account|auth|encryption|master|private|secret|signing)[\x20_-]?key(?:_base)?
+      | authorization | cookie | signature )
+    \\?["']? \s* (?:=>?|:) \s* (?:Some\(\s*)? (?:(?:apikey|basic|bearer|bot|negotiate|splunk|token)\s+)?
+    | bearer\s+"#;
+/// A value in quotes or braces, or one that ends at the next key or at a space.
 const VALUE: &str = r#"(?x) ^(?:
-      "(?<double>(?:\\.|[^"\\])*) | '(?<single>(?:\\.|[^'\\])*)
-    | (?<bare>[^\s:]\S*?) (?: [;&,]\w+= | ["',;)}]*(?:\s|$) ) )"#;
+      "((?:\\.|[^"\\])*) | \\"(.*?)(?:\\"|$) | '((?:\\.|''|[^'\\])*) | \{([^}]*)
+    | ([^\s:;=][^;=\n]*) ;[A-Z][\w\x20]*= | ([^\s:]\S*?) (?: [;&,]\w+= | ["',;)}]*(?:\s|$) ) )"#;
 
-static REGEXES: LazyLock<([Regex; 4], Regex, Regex)> = LazyLock::new(|| {
+static REGEXES: LazyLock<([Regex; 6], Regex, Regex)> = LazyLock::new(|| {
     let compile = |pattern| Regex::new(pattern).expect("the patterns are constants");
     (PATTERNS.map(compile), compile(KEY), compile(VALUE))
 });
 
 /// `text` in at most `limit` bytes, with `***` for each secret.
 pub(crate) fn without_secrets(text: impl Display, limit: usize) -> String {
-    let text = cut(text, limit);
+    let mut text = cut(text, limit);
     let lower = text.to_ascii_lowercase();
     if !MARKS.split(' ').any(|mark| lower.contains(mark)) {
         return text;
     }
     let (patterns, key, value) = &*REGEXES;
-    let mut blanked = text;
     for pattern in patterns {
-        let found = pattern.captures_iter(&blanked).filter_map(|found| secret_in(&found));
-        blanked = replace(&blanked, found);
+        text = replace(&text, pattern.captures_iter(&text).filter_map(|found| secret_in(&found)));
     }
-    let values = key.find_iter(&blanked).filter_map(|key| {
-        let (start, end) = secret_in(&value.captures(&blanked[key.end()..])?)?;
-        let (start, end) = (key.end() + start, key.end() + end);
-        (!is_prose(key.as_str(), &blanked[key.end()..end])).then_some((start, end))
+    let mut searched = 0;
+    let values = key.find_iter(&text).filter_map(|key| {
+        // A secret can itself hold something that looks like a key.
+        let rest = Some(&text[key.end()..]).filter(|_| key.end() > searched)?;
+        let (start, end) = secret_in(&value.captures(rest)?)?;
+        if is_prose(key.as_str(), &rest[..end]) {
+            return None;
+        }
+        searched = key.end() + end;
+        Some((key.end() + start, searched))
     });
-    cut(replace(&blanked, values), limit)
+    cut(replace(&text, values), limit)
 }
 
 /// The bounds of the first group that took part in the match.
@@ -70,23 +81,27 @@ fn secret_in(found: &Captures<'_>) -> Option<(usize, usize)> {
     found.iter().skip(1).flatten().next().map(|secret| (secret.start(), secret.end()))
 }
 
-/// Whether this goes on with the sentence, as in "invalid token: expired" or "using password: YES".
+/// Whether `value` goes on with a sentence, as in "invalid token: expired", "cannot fetch token:
+/// https://login" or "using password: YES". After the word "password", any other word may be one.
 fn is_prose(key: &str, value: &str) -> bool {
-    let word = value.trim_end_matches(['.', ':']);
-    let is_word = word.len() < 16 && word.chars().all(char::is_alphabetic);
+    let word = value.split(' ').next().unwrap_or(value).trim_end_matches(['.', ':']);
+    let is_word = word.len() < 20 && word.chars().all(char::is_alphabetic);
     let is_count = word.len() < 4 && word.parse::<u16>().is_ok();
-    let is_password = key.to_lowercase().contains("passw") && !matches!(word, "YES" | "NO");
-    !key.contains('=') && !is_password && (is_word || is_count)
+    let is_port = |text: &str| text.split('/').next().is_some_and(|it| it.parse::<u16>().is_ok());
+    let is_address = word.contains("://")
+        || word.split_once(':').is_some_and(|(host, port)| host.contains('.') && is_port(port))
+        || (key.ends_with(':') && word.contains('/') && is_port(word));
+    let is_password = ["pass", "pwd"].iter().any(|it| key.to_lowercase().contains(it));
+    let is_sentence =
+        !key.contains(['=', '_', '"']) && (!is_password || matches!(word, "YES" | "NO"));
+    is_sentence && (is_word || is_count || is_address)
 }
 
 fn replace(text: &str, secrets: impl Iterator<Item = (usize, usize)>) -> String {
     let (mut blanked, mut copied) = (String::new(), 0);
-    for (start, end) in secrets {
-        // A secret can itself hold something that looks like a key.
-        if start >= copied && start < end {
-            blanked.extend([&text[copied..start], BLANK]);
-            copied = end;
-        }
+    for (start, end) in secrets.filter(|(start, end)| start < end) {
+        blanked.extend([&text[copied..start], BLANK]);
+        copied = end;
     }
     blanked + &text[copied..]
 }

@@ -19,7 +19,7 @@
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use redis::aio::{ConnectionLike, MultiplexedConnection};
@@ -31,13 +31,13 @@ use super::reason::{
 };
 use crate::{Failure, Source};
 
-/// Follows the prefix. No app has a key of this name, whose value `writable` would erase.
-const KEY: &str = "healthz:writable";
+/// How long `ping` goes without its read once that has been denied.
+const PAUSE_AFTER_DENIAL: Duration = Duration::from_secs(60);
 
 /// A source that reads a key on `connection`, which is a clone of the app's own.
 ///
 /// It asks for the `TTL` of `healthz:writable`, which no client caches. Redis counts that as a miss.
-/// If the user may not read that key, it sends `PING` from then on; see [`Ping::prefix`].
+/// If the user may not read that key, it sends `PING` for the next minute; see [`Ping::prefix`].
 ///
 /// The reasons are `REFUSED`, `UNREACHABLE`, `UNRESOLVED`, `DISCONNECTED`, `TIMEOUT`,
 /// `UNAUTHORIZED`, `FORBIDDEN`, `EXHAUSTED` and `UNAVAILABLE`.
@@ -45,7 +45,7 @@ const KEY: &str = "healthz:writable";
 /// A pass does not prove that writes work, or that a new login would. [`writable`] asks about writes.
 /// A blocking command such as `BLPOP` delays all others on its connection, this one included.
 pub fn ping<C: ConnectionLike + Clone + Send + Sync + 'static>(connection: C) -> Ping<C> {
-    Ping { connection, key: KEY.into(), was_denied: Arc::default() }
+    Ping { connection, prefix: None, denial: Arc::default() }
 }
 
 /// The source that [`ping`] gives.
@@ -53,39 +53,45 @@ pub fn ping<C: ConnectionLike + Clone + Send + Sync + 'static>(connection: C) ->
 #[must_use = "a source does nothing until it is given to a `Check`"]
 pub struct Ping<C> {
     connection: C,
-    key: String,
-    /// Each denial is an entry in the server's ACL log, so the read is not repeated for nothing.
-    was_denied: Arc<AtomicBool>,
+    prefix: Option<String>,
+    /// When the read was last denied, and whether only for its key. Each denial is an entry in the
+    /// server's ACL log, so the read is not repeated in every run.
+    denial: Arc<Mutex<Option<(Instant, bool)>>>,
 }
 
 impl<C> Ping<C> {
-    /// Puts `prefix` before the name of its key. For a user of `~orders:*`, give `"orders:"`.
-    pub fn prefix(self, prefix: impl fmt::Display) -> Self {
-        Self { key: format!("{prefix}{KEY}"), was_denied: Arc::default(), ..self }
+    /// Puts `prefix` before the name of its key. For a user of `~orders:*`, give `"orders:"`. It then
+    /// fails as `FORBIDDEN` if the user may not read that key.
+    pub fn prefix(self, prefix: impl Into<String>) -> Self {
+        Self { prefix: Some(prefix.into()), denial: Arc::default(), ..self }
     }
 }
 
 impl<C: ConnectionLike + Clone + Send + Sync + 'static> Source for Ping<C> {
     async fn check(&self) -> Result<(), Failure> {
         let connection = &mut self.connection.clone();
-        if self.was_denied.load(Relaxed) && send(&cmd("PING"), connection).await.is_ok() {
-            return Ok(());
-        }
-        let denial = match send(cmd("TTL").arg(&self.key), connection).await {
-            Err(error) if error.code() == Some("NOPERM") => error,
-            result => return result.map_err(failure),
+        let recent = self.denial.lock().take().filter(|(at, _)| at.elapsed() < PAUSE_AFTER_DENIAL);
+        let (denied_at, is_for_key) = match recent {
+            Some(denial) => denial,
+            None => match send(cmd("TTL").arg(key(&self.prefix)), connection).await {
+                Err(error) if is_key_forbidden(&error) && self.prefix.is_some() => {
+                    return Err(failure(error));
+                }
+                Err(error) if error.code() == Some("NOPERM") => {
+                    (Instant::now(), is_key_forbidden(&error))
+                }
+                // A connection to one node of a working cluster, which does not have this key.
+                Err(error) if matches!(error.code(), Some("MOVED" | "ASK")) => return Ok(()),
+                result => return result.map_err(failure),
+            },
         };
-        self.was_denied.store(true, Relaxed);
         match send(&cmd("PING"), connection).await {
             // The user may read other keys, and neither refusal of `PING` concerns reads.
-            Err(error)
-                if is_key_forbidden(&denial)
-                    && matches!(error.code(), Some("NOPERM" | "MISCONF")) =>
-            {
-                Ok(())
-            }
-            result => result.map_err(failure),
+            Err(error) if is_for_key && matches!(error.code(), Some("NOPERM" | "MISCONF")) => {}
+            result => result.map_err(failure)?,
         }
+        *self.denial.lock() = Some((denied_at, is_for_key));
+        Ok(())
     }
 }
 
@@ -93,7 +99,8 @@ impl<C: ConnectionLike + Clone + Send + Sync + 'static> Source for Ping<C> {
 ///
 /// It sends `SET healthz:writable "" XX`. Redis treats that as a write, but stores nothing, since
 /// the key does not exist. So the source also fails as `EXHAUSTED` if Redis is out of memory, as
-/// `UNAVAILABLE` if it cannot save or lacks replicas, and as `FORBIDDEN` if the user may not `SET`.
+/// `UNAVAILABLE` if it cannot save or lacks replicas, and as `FORBIDDEN` if the user may not `SET`
+/// (see [`Writable::prefix`]).
 /// The other reasons are those of [`ping`].
 ///
 /// It opens a connection of its own, because Redis pauses writes in each `FAILOVER`, and the app's
@@ -154,8 +161,8 @@ impl<C: Connect> Writable<C> {
     }
 
     async fn write(&self, mut connection: C::Connection) -> Result<(), Failure> {
-        let key = format!("{}{KEY}", self.prefix.as_deref().unwrap_or_default());
-        match cmd("SET").arg(key).arg("").arg("XX").exec_async(&mut connection).await {
+        match cmd("SET").arg(key(&self.prefix)).arg("").arg("XX").exec_async(&mut connection).await
+        {
             Err(error) if is_key_forbidden(&error) && self.prefix.is_none() => {
                 is_primary(&mut connection).await?;
             }
@@ -183,6 +190,11 @@ impl<C: Connect> fmt::Debug for Writable<C> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Writable").field("prefix", &self.prefix).finish_non_exhaustive()
     }
+}
+
+/// No app has a key of this name, whose value `writable` would erase.
+fn key(prefix: &Option<String>) -> String {
+    format!("{}healthz:writable", prefix.as_deref().unwrap_or_default())
 }
 
 async fn send(command: &Cmd, connection: &mut impl ConnectionLike) -> RedisResult<()> {

@@ -16,7 +16,7 @@ use crate::clock::Moment;
 use crate::error::ConfigError;
 use crate::report::Report;
 use crate::source::Source;
-use crate::source::handle::source_is_handle;
+use crate::source::handle::{HandleRef, source_is_handle};
 
 /// Servers that are checked in the background, so that the app can [`pick`](Self::pick) a healthy
 /// one.
@@ -95,11 +95,13 @@ impl<T: Send + Sync + 'static> Backends<T> {
         source: impl Source,
     ) -> Result<(), ConfigError> {
         // Only `add` could close a circle of sets, in which each would wait for the next one's lock.
-        let check = if source.__handle().is_some_and(|handle| handle.0.reads_other_handles()) {
-            let source = Arc::new(source);
-            Check::readiness(name, move || async move { source.check().await })
-        } else {
-            Check::readiness(name, source)
+        let check = match source.__handle().filter(|handle| handle.0.reads_other_handles()) {
+            None => Check::readiness(name, source),
+            Some(HandleRef(set)) => Check::readiness(name, move || async move {
+                let outcome = || set.read(Moment::now()).outcome;
+                set.changed().until(|| !outcome().is_err_and(|it| it.is_pending())).await;
+                outcome()
+            }),
         };
         self.0.start(&self.0.insert(check, value)?);
         Ok(())

@@ -92,5 +92,9 @@ fn name_those(down: &[&(&str, Verdict)]) -> Failure {
         Some(format!("{name}: {}", share(name, detail, DETAIL_LIMIT)))
     });
     let failure = Failure::new(format!("DOWN {}", Joined(reasons, ", ")));
-    if details.clone().next().is_some() { failure.detail(Joined(details, "; ")) } else { failure }
+    if details.clone().next().is_some() {
+        failure.own_detail(Joined(details, "; "))
+    } else {
+        failure
+    }
 }

@@ -14,6 +14,7 @@ use std::time::Duration;
 use futures_util::future::{Either, select};
 
 use super::node::Node;
+use super::record::News;
 use crate::check::shortest_interval;
 use crate::clock::Moment;
 use crate::failure::{Failure, Outcome};
@@ -27,11 +28,13 @@ pub(super) struct Task {
     source: Option<AnySource>,
     /// False once the node no longer counts on this task, and may have another.
     is_in_charge: bool,
+    /// It has not yielded since its last run.
+    has_just_run: bool,
 }
 
 impl Task {
     pub(super) fn new(node: Arc<Node>) -> Self {
-        Self { node, source: None, is_in_charge: true }
+        Self { node, source: None, is_in_charge: true, has_just_run: false }
     }
 
     pub(super) async fn serve(mut self) {
@@ -40,7 +43,10 @@ impl Task {
         let stays = self.node.policy.background || self.node.context.runtime.is_known();
         while self.is_in_charge {
             let (outcome, measured) = self.run().await;
-            if self.end_run(outcome, measured, stays) == Phase::Resting {
+            let (phase, news) = self.end_run(outcome, measured, stays);
+            self.node.announce(news);
+            self.has_just_run = phase == Phase::Idle;
+            if phase == Phase::Resting {
                 Box::pin(self.rest()).await;
             }
         }
@@ -89,7 +95,14 @@ impl Task {
     /// start, unless it is too late to make it.
     fn poll_next_run(&mut self, cx: &mut Context<'_>) -> Poll<Option<Moment>> {
         let mut record = self.node.lock();
+        let has_just_run = std::mem::take(&mut self.has_just_run);
         match record.state().phase() {
+            // A hook of the last run has begun this one. With a TTL of zero, that could go on for ever.
+            Phase::Running { .. } if has_just_run => {
+                drop(record);
+                cx.waker().wake_by_ref();
+                Poll::Pending
+            }
             Phase::Idle => {
                 record.idle_task = Some(cx.waker().clone());
                 Poll::Pending
@@ -103,7 +116,12 @@ impl Task {
     }
 
     /// Counts the run and leaves its phase in one step, so that the next probe can start a run.
-    fn end_run(&mut self, outcome: Outcome, measured: Vec<Measurement>, stays: bool) -> Phase {
+    fn end_run(
+        &mut self,
+        outcome: Outcome,
+        measured: Vec<Measurement>,
+        stays: bool,
+    ) -> (Phase, News) {
         let (mut record, policy) = (self.node.lock(), &self.node.policy);
         record.keep_measurements(measured);
         let news = record.update(Moment::now(), |state, now| {
@@ -117,9 +135,7 @@ impl Task {
         }
         self.is_in_charge = stays && !phase.is_final();
         record.has_task = self.is_in_charge;
-        drop(record);
-        self.node.announce(news);
-        phase
+        (phase, news)
     }
 
     /// Resolves at `limit`, or sooner if there will be no more runs.
@@ -139,7 +155,10 @@ impl Task {
 impl Drop for Task {
     fn drop(&mut self) {
         if self.is_in_charge {
-            self.end_run(Err(self.node.context.runtime.failure()), Vec::new(), false);
+            let (_, news) =
+                self.end_run(Err(self.node.context.runtime.failure()), Vec::new(), false);
+            // No hook is called. One that began another run would get back here, without end.
+            self.node.announce(News { runs: Vec::new(), ..news });
         }
     }
 }

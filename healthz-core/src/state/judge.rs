@@ -188,7 +188,8 @@ impl State {
         let due_at = run.ended + self.lifetime(policy).fresh;
         let asked_at = self.phase.run_started().unwrap_or(now);
         let is_late = asked_at > due_at + policy.timeout.min(STALE_MARGIN);
-        self.outage.is_some() && !policy.background && is_late
+        let has_failed = self.is_in_outage() || hard_failure(&self.last).is_some();
+        has_failed && !policy.background && is_late
     }
 
     /// What its last outcomes say, before a tolerance, an excuse or a lapse. For `peek`.
@@ -201,6 +202,7 @@ impl State {
         let has_missed_a_run = now >= self.stale_at() && !verdict.is_lapsed();
         match &self.last {
             _ if self.phase.is_final() => verdict.status,
+            _ if verdict.basis == Basis::Nothing && verdict.is_pending() => Status::Degraded,
             _ if self.is_outage_old_news(policy, now) => Status::Degraded,
             _ if self.is_in_outage() || has_missed_a_run => Status::Failing,
             Err(_) => Status::Degraded,

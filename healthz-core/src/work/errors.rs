@@ -112,8 +112,8 @@ impl Handle for Errors {
             format!("{activity} has failed {failed} of {jobs} times, last with {}", cut(last, 500))
         });
         let outcome = match whole {
-            Status::Failing => Err(Failure::new(reason::ERRORS).detail(detail)),
-            _ if !named.is_empty() => Err(Failure::warning(reason::ERRORS).detail(detail)),
+            Status::Failing => Err(Failure::new(reason::ERRORS).own_detail(detail)),
+            _ if !named.is_empty() => Err(Failure::warning(reason::ERRORS).own_detail(detail)),
             _ => Ok(()),
         };
         let Count { jobs, failed } = windows.whole.total;

@@ -233,7 +233,7 @@ impl Handle for Stuck {
         let kind = if is_failing { failure::Kind::Stopped } else { failure::Kind::Warning };
         let (outcome, until) = match is_failing || !found.named.is_empty() {
             true => {
-                let failure = Failure::new(reason::STUCK).detail(detail(&found, activities));
+                let failure = Failure::new(reason::STUCK).own_detail(detail(&found, activities));
                 (Err(failure.of_kind(kind)), found.until.min(now + REFRESH))
             }
             false => (Ok(()), found.until),

@@ -92,11 +92,12 @@ async fn backends_can_be_nested_and_a_circle_is_no_deadlock() {
 
     // One that is added later is read in each interval.
     let spare = Alarm::new();
-    inner.add("spare", (), of_one("server", spare.clone())).unwrap();
+    let slow = healthz_core::gate(spare.clone(), Dependency::slow(secs(1)));
+    inner.add("spare", (), of_one("server", slow)).unwrap();
     inner.first_verdicts().await;
     assert!(outer.is_healthy());
     spare.raise();
-    sleep(secs(10)).await;
+    sleep(secs(21)).await;
     assert!(!outer.is_healthy());
     inner.add("circle", (), outer.clone()).unwrap();
     inner.first_verdicts().await;

@@ -73,3 +73,45 @@ async fn under_steady_traffic_an_outage_turns_every_request_away() {
         sleep(ms(1700)).await;
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn nor_does_an_old_blip_or_the_first_run_of_a_backend() {
+    let (db, slow) = (Dependency::up(), Dependency::slow(secs(1)));
+    let cloud = healthz_core::Backends::builder().backend("a", (), slow).build().unwrap();
+    let health = health([db.db().failure_threshold(3), Check::readiness("cloud", cloud)]);
+    assert_eq!(health.peek("cloud"), Some(Degraded));
+    health.report(Ready).await;
+    db.fail();
+    sleep(secs(1)).await;
+    assert_probe!(health, Ready, Degraded, "db: DOWN");
+    db.pass();
+    sleep(secs(70)).await;
+    assert_eq!(health.peek("db"), Some(Degraded));
+}
+
+#[test]
+fn a_hook_that_peeks_neither_starves_the_runtime_nor_overflows_the_stack() {
+    let db = Dependency::up();
+    let health = health([db.db().ttl(ms(0))]);
+    let (asker, counted) = (health.clone(), db.clone());
+    health.on_run(move |run| {
+        if counted.runs() < 10_000 {
+            asker.peek(run.name());
+        }
+    });
+    // With no runtime, the run fails at once.
+    assert_eq!(health.peek("db"), Some(Failing));
+
+    paused_runtime().block_on(async {
+        let health = crate::support::health([db.db().ttl(ms(0))]);
+        let (asker, counted) = (health.clone(), db.clone());
+        health.on_run(move |run| {
+            if counted.runs() < 10_000 {
+                asker.peek(run.name());
+            }
+        });
+        health.peek("db");
+        tokio::task::yield_now().await;
+        assert!((1..10_000).contains(&db.runs()));
+    });
+}

@@ -23,6 +23,16 @@ fn a_secret_is_blanked_and_the_host_and_the_cause_stay() {
         (r#"Url { password: Some("pw"), host: "db", query: Some("sig=1") }"#, r#"Url { password: Some("***"), host: "db", query: Some("***") }"#),
         ("Authorization: Basic YTpi= was refused", "Authorization: Basic *** was refused"),
         ("sent Bearer eyJh.bGc, got 401", "sent Bearer ***, got 401"),
+        ("Url {\n username: \"t0k\",\n password: Some(\n \"pw\",\n ),\n query: Some(\n \"a=1\",", "Url {\n username: \"***\",\n password: Some(\n \"***\",\n ),\n query: Some(\n \"***\","),
+        ("postgres://app:#pw@db/shop and amqp://app:42/pw@mq:5672/%2f", "postgres://***@db/shop and amqp://***@mq:5672/%2f"),
+        ("jdbc:postgresql://db:5432/x?user=app@eu&ssl=1 refused", "jdbc:postgresql://db:5432/x?*** refused"),
+        ("invalid DSN `app:pw@tcp(db)/shop`", "invalid DSN `***@tcp(db)/shop`"),
+        ("Password=my pw;User Id=sa;password={a b} password='it''s'", "Password=***;User Id=sa;password={***} password='***'"),
+        (r#"body "{\"password\":\"my pw\"}" refused"#, r#"body "{\"password\":\"***\"}" refused"#),
+        ("DB_PASS: word, client_secret: word, SECRET_KEY_BASE=x dbPass=y", "DB_PASS: ***, client_secret: ***, SECRET_KEY_BASE=*** dbPass=***"),
+        ("Authorization: ApiKey a1== and Cookie: session=x", "Authorization: ApiKey *** and Cookie: ***"),
+        ("unknown command 'HELLO', with args beginning with: '3' 'AUTH' 'app' 'pw'", "unknown command 'HELLO', with args beginning with: '3' 'AUTH' ***"),
+        ("bad -----BEGIN PRIVATE KEY-----\nMIIE\n-----END", "bad -----BEGIN PRIVATE KEY-----***-----END"),
         ("X-Api-Key: k3y, password: swordfish", "X-Api-Key: ***, password: ***"),
     ];
     for (text, expected) in table {
@@ -43,6 +53,12 @@ fn text_without_a_secret_stays_as_it_is() {
         "POST /oauth/token: 12 requests",
         "https://chat.test:8443/users/@me gave 500",
         "Bearer token missing",
+        "failed to fetch token: https://login.test/oauth2 timed out",
+        "cannot load credentials: vault.internal:8200 refused",
+        "invalid token: ExpiredSignature",
+        "(http://auth-token:8080/health): refused",
+        r#"{"url":"https://api.test","error":"quota_exceeded","contact":"ops@api.test"}"#,
+        "http://[::1]:8080/users/bob@x.test and registry.test:5000/app@sha256:abcd",
     ] {
         assert_eq!(detail(text), text);
     }
@@ -61,6 +77,7 @@ fn no_part_of_a_random_secret_is_left_wherever_the_text_is_cut() {
             format!("postgres://app:{secret}@db.test/shop"),
             format!("(https://db.test/a?b=c&anything={secret})"),
             format!("\"amqp://app:{secret}@db.test:5672?heartbeat={secret}\","),
+            format!("app:{secret}@db.test"),
             format!("host=db.test password={secret}"),
             format!("DB_PASSWORD = '{secret} {secret}' at db.test"),
             format!("{{\"accessToken\": \"{secret}\", \"host\": \"db.test\"}}"),

@@ -58,7 +58,8 @@ where
 /// that the pool's next one can reach a new primary.
 ///
 /// If the answer is "read-only", it asks again in a transaction. So it speaks for the primary behind
-/// a proxy that sends reads to a replica. With SQLite it takes no write lock.
+/// a proxy that sends reads to a replica. With SQLite it takes no write lock, so it does not see a
+/// directory or a journal that is read-only while the file itself is not.
 ///
 /// A pass does not prove that the user may write to a table, that the disk has room, or that a
 /// synchronous standby would confirm a commit. A MySQL server with `read_only` fails the check even

@@ -131,6 +131,7 @@ async fn with_a_prefix_a_user_of_some_keys_sees_every_refusal_and_is_denied_noth
     assert_eq!(admin.keys("*").await.unwrap(), ["orders:"]);
     assert_eq!(admin.get("orders:").await.unwrap().unwrap(), "kept");
     assert_eq!(reason(&with_prefix("users:")).await, "FORBIDDEN");
+    assert_eq!(reason(&ping(connect(&server, "shop:pw@")).prefix("users:")).await, "FORBIDDEN");
 }
 
 #[tokio::test]

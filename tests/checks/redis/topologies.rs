@@ -83,6 +83,10 @@ async fn in_a_cluster_each_source_speaks_for_its_shard_and_sees_that_the_cluster
     assert_eq!(passes().await, [[true; 2]; 2]);
     assert_eq!(reason(&writable(own.clone())).await, "");
 
+    for node in [&first, &second] {
+        assert_eq!(reason(&ping(super::connect(node, ADMIN))).await, "");
+    }
+
     // For this user it sends `HELLO`, which goes to any node.
     let own_keys_only = writable(connect("shop:pw@", &replica));
     for _ in 0..40 {

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use serde::de::{Deserialize, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
+use crate::secrets::without_secrets;
 use crate::text::{Joined, OneLine, cut};
 
 /// Scalars are kept as text, since that is all that environment variables can give.
@@ -109,7 +110,7 @@ impl Value {
 
     fn unexpected(&self, expected: &str) -> Invalid {
         let found = match self {
-            Self::Scalar(text) => format!("{:?}", cut(text, 64)),
+            Self::Scalar(text) => format!("{:?}", without_secrets(text, 64)),
             Self::Table(_) => "a table".into(),
             Self::List => "a list".into(),
             Self::Null => "nothing".into(),
