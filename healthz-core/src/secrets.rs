@@ -22,8 +22,8 @@ const PATTERNS: [&str; 6] = [
     r#"(?x) (?:http|ws)s?:// (?:\[[^\]]*\]|[^\s/?\#:@]*) (?::\d+)? [/?\#]
         | :// (?: [^\s/?\#:@]*[/?\#] | [^\s/?\#:@]*:\d+ (?:/[^\s?@]*)? \?\w+=
                 | (?<cut>\S*)\.\.\.$ | (?<whole>[^\s@"]*(?:@[^\s?"]*)?)@ )"#,
-    // `user:password@host` with no scheme, but not `registry:5000/image@digest`.
-    r#"(?:^|[^\w./:@-])(?:[\w.-]+:\d+/|([\w.-]+:[^\s/:"'][^\s"]*)(?:@|\.\.\.$))"#,
+    // `user:password@host` with no scheme, but not `registry:5000/image@digest` or `jdbc:mysql://`.
+    r#"(?:^|[^\w./:@-])(?:[\w.-]+:(?:\d+|\w+:)/|([\w.-]+:[^\s/:"'][^\s"]*)(?:@|\.\.\.$))"#,
     // The query of a URL or a path. The punctuation of the sentence is no part of it.
     r#"(?x) (?: ://[^\s?"]*\? | query:\sSome\(\s*" ) ([^\s"\x{3000}-\x{ffef}]*[^\s"')>,:;.\x{3000}-\x{ffef}])
         | \? ([^\s"=?]+=[^\s"]*[^\s"')>,:;.])"#,

@@ -16,7 +16,7 @@ use futures_util::{StreamExt, TryFutureExt, stream};
 use healthz_core::adapter::Download;
 
 use super::Service;
-use super::stop::Stop;
+use super::stop::{LOOK_EVERY, Stop};
 use crate::actix::{HealthMiddleware, WorkMiddleware};
 
 impl Service {
@@ -73,9 +73,19 @@ impl Service {
             match select(server, pin!(self.drained())).await {
                 Either::Left((result, _)) => result,
                 Either::Right(((), server)) => {
-                    // The call sends the command. Its future would only tell when the server ends.
-                    drop(server.handle().stop(true));
-                    server.await
+                    // A handler may have spawned a job on its worker's runtime, which a stop would drop.
+                    let handle = server.handle();
+                    let stop_after_the_work = async {
+                        handle.pause().await;
+                        while self.work().open().iter().any(|open| open.count() > open.stuck()) {
+                            tokio::time::sleep(LOOK_EVERY).await;
+                        }
+                        handle.stop(true).await;
+                    };
+                    match select(server, pin!(stop_after_the_work)).await {
+                        Either::Left((result, _)) => result,
+                        Either::Right(((), server)) => server.await,
+                    }
                 }
             }
         };

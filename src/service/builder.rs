@@ -208,7 +208,9 @@ impl ServiceBuilder {
             health.drain_on(async move { trigger.notified().await }, times.drain_delay).boxed();
         if owns_process {
             let signalled = health.drain_on_signal(times.drain_delay).boxed();
-            drained = select(drained, signalled).map(drop).boxed();
+            // The future that loses is never dropped. If nothing awaited the signal's drain, a
+            // second SIGTERM would end the process while it finishes its requests.
+            drained = select(drained, signalled).map(std::mem::forget).boxed();
         }
         let stop = Stop::new(times, drained);
         if owns_process {

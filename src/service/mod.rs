@@ -54,7 +54,8 @@ use crate::{Check, ConfigError, Endpoints, Failure, Flag, Health, Watchdog, Work
 ///
 /// After SIGTERM, Ctrl-C or [`stop`](Self::stop) it drains, and waits for the open work. If `main`
 /// has not returned half a second after the finish limit, it **ends the process**. The code is 0 if
-/// the app had been stopped without an error, and 1 if not, as when its runtime is blocked.
+/// the app had been stopped without an error, and 1 if not, as when its runtime is blocked. An app that
+/// returns an error by itself starts the same countdown.
 #[derive(Clone, Debug)]
 #[must_use = "the service is not ready until it serves or runs the app"]
 pub struct Service(Arc<Parts>);
@@ -197,6 +198,9 @@ impl Service {
         tasks.lock().abort_all();
         let result = result.and(finished.map_err(E::from));
         let _ = stop.has_ended_well.set(result.is_ok());
+        if result.is_err() {
+            stop.failed.notify_one();
+        }
         flush_log();
         result
     }

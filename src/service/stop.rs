@@ -1,19 +1,21 @@
 //! From the signal to the exit: what a stop waits for, and for how long.
 
 use std::io;
+use std::pin::pin;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, Shared};
+use futures_util::future::{BoxFuture, Shared, select};
 use healthz_core::adapter::{flush_log, log, spawn_with_runtime};
+use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
 use crate::{Health, OpenWork, Probe, Work};
 
-const LOOK_EVERY: Duration = Duration::from_millis(20);
+pub(super) const LOOK_EVERY: Duration = Duration::from_millis(20);
 /// For a task to take up the job that the last request has queued, or for a response to leave.
 const TIME_TO_SETTLE: Duration = Duration::from_millis(250);
 /// For `main` to return, once the app has been cut off.
@@ -64,12 +66,14 @@ pub(super) struct Stop {
     pub(super) has_served: Arc<AtomicBool>,
     /// Whether the call that served the app has returned `Ok`.
     pub(super) has_ended_well: Arc<OnceLock<bool>>,
+    /// That call has returned an error, so the process should end even without a signal.
+    pub(super) failed: Arc<Notify>,
 }
 
 impl Stop {
     pub(super) fn new(times: StopTimes, drained: BoxFuture<'static, ()>) -> Self {
-        let (has_served, has_ended_well) = Default::default();
-        Self { times, drained: drained.shared(), has_served, has_ended_well }
+        let (has_served, has_ended_well, failed) = Default::default();
+        Self { times, drained: drained.shared(), has_served, has_ended_well, failed }
     }
 
     pub(super) fn drained(&self) -> impl Future<Output = ()> + Send + use<> {
@@ -93,10 +97,12 @@ impl Stop {
         // This also brings `OpenWork::stuck` up to date.
         let live = health.report(Probe::Live).await;
         let at_first = work.open();
-        // What gets stuck only during the stop may yet end within the limit.
+        // What gets stuck only during the stop may yet end within the limit, unless it joins a deadlock.
         let is_awaited = |open: &&OpenWork| {
             let earlier = at_first.iter().find(|earlier| earlier.name() == open.name());
-            open.count() > open.stuck().min(earlier.map_or(0, OpenWork::stuck))
+            let were_stuck = earlier.map_or(0, OpenWork::stuck);
+            open.count()
+                > if live.is_healthy() { open.stuck().min(were_stuck) } else { open.stuck() }
         };
         // If the app has ended by itself, there is no signal and so no delay.
         let has_delay = health.stopping().now_or_never().is_some();
@@ -111,15 +117,20 @@ impl Stop {
             if !awaited.is_empty() {
                 busy_at = Instant::now();
             }
-            // The last response may still be on its way to the client, or a task to its next line.
-            let is_settled = busy_at.elapsed() >= TIME_TO_SETTLE;
-            // If work is open and none is awaited, it is stuck, and what holds it will never end.
-            let is_wedged = !open.is_empty();
-            let server_is_done =
-                !running.server || (is_wedged && is_settled && has_passed(TIME_TO_SETTLE));
-            let has_endless = running.background || (running.future && !is_wedged);
-            let endless_are_done = !has_endless || (is_settled && has_passed(self.times.endless()));
-            let is_done = awaited.is_empty() && server_is_done && endless_are_done;
+            let has_idled = |time| busy_at.elapsed() >= time;
+            let endless = self.times.endless();
+            let app_is_done = match (running.server, running.future) {
+                (false, false) => true,
+                // What is open and not awaited is stuck, so the app that holds it will never end.
+                _ if !open.is_empty() => has_passed(TIME_TO_SETTLE) && has_idled(TIME_TO_SETTLE),
+                // A server waits for a client that has stalled, too. The end of a response may still
+                // be on its way, and its event streams end only at `endless`.
+                (true, _) => has_passed(endless + TIME_TO_SETTLE) && has_idled(endless),
+                (_, true) => has_passed(endless) && has_idled(TIME_TO_SETTLE),
+            };
+            let rest_is_done =
+                !running.background || (has_passed(endless) && has_idled(TIME_TO_SETTLE));
+            let is_done = awaited.is_empty() && app_is_done && rest_is_done;
             if is_done || has_passed(self.times.finish_limit) {
                 break (open, running);
             }
@@ -156,7 +167,7 @@ impl Stop {
         let (this, work, stopping) = (self.clone(), work.clone(), health.stopping());
         let exit = async move {
             let StopTimes { drain_delay, finish_limit, .. } = this.times;
-            stopping.await;
+            select(pin!(stopping), pin!(this.failed.notified())).await;
             sleep(drain_delay.saturating_add(this.times.endless())).await;
             // A start-up that hangs is like a task that has no job open.
             if this.has_served.load(SeqCst) || !work.open().is_empty() {

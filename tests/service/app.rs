@@ -18,6 +18,7 @@ use crate::support::{PATIENCE, eventually, free_address, ms, secs};
 use crate::with_dedicated_port;
 
 pub(crate) const FRAMEWORKS: [&str; 2] = ["axum", "actix"];
+pub(crate) const LARGE: usize = 30_000_000;
 const ROUTES: [&str; 13] = [
     "/ping",
     "/private",
@@ -63,6 +64,15 @@ fn body(path: &str) -> (&'static str, impl Stream<Item = Result<Bytes, Infallibl
     (content_type, stream::iter(0..parts).then(|_| sleep(secs(1)).map(|()| Ok("x".into()))))
 }
 
+async fn export(work: healthz::Work) {
+    let job = async {
+        sleep(secs(3)).await;
+        Ok::<_, Infallible>(())
+    };
+    let Ok(()) = work.run("export", secs(60), job).await;
+    println!("the export has ended");
+}
+
 /// Logs to the output that the test reads.
 pub(crate) async fn serve(builder: ServiceBuilder) {
     tracing_subscriber::fmt().with_ansi(false).init();
@@ -71,6 +81,9 @@ pub(crate) async fn serve(builder: ServiceBuilder) {
 
 pub(crate) async fn serve_on(service: &Service) -> std::io::Result<()> {
     let address = std::env::var("ADDR").unwrap();
+    let work = service.work().clone();
+    let spawn = move || async move { tokio::spawn(export(work)).id().to_string() };
+    let large = async || vec![0_u8; LARGE];
     if std::env::var("FRAMEWORK").unwrap() == "axum" {
         let handler = axum::routing::get(async |uri: http::Uri| {
             let status = http::StatusCode::from_u16(handle(uri.path()).await).unwrap();
@@ -78,6 +91,8 @@ pub(crate) async fn serve_on(service: &Service) -> std::io::Result<()> {
             (status, [("content-type", content_type)], axum::body::Body::from_stream(body))
         });
         let app = ROUTES.iter().fold(axum::Router::new(), |app, it| app.route(it, handler.clone()));
+        let app = app.route("/large", axum::routing::get(large));
+        let app = app.route("/spawn", axum::routing::get(spawn));
         return service.serve_axum(TcpListener::bind(address).await.unwrap(), app).await;
     }
     use actix_web::{App, HttpRequest, HttpResponse, http::StatusCode, web};
@@ -90,7 +105,10 @@ pub(crate) async fn serve_on(service: &Service) -> std::io::Result<()> {
         if std::env::var_os("SLOW_FACTORY").is_some() {
             std::thread::sleep(secs(3));
         }
-        ROUTES.iter().fold(App::new(), |app, it| app.route(it, web::to(handler)))
+        let spawn = spawn.clone();
+        let app = App::new().route("/spawn", web::to(move || spawn.clone()()));
+        let app = app.route("/large", web::to(large));
+        ROUTES.iter().fold(app, |app, it| app.route(it, web::to(handler)))
     };
     service.serve_actix(address, app).await
 }

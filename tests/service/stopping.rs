@@ -220,3 +220,82 @@ async fn a_second_signal_ends_a_start_up_that_hangs() {
     service.signal("TERM");
     assert_eq!(service.exit().await.code(), Some(143));
 }
+
+#[tokio::test]
+async fn a_job_that_a_handler_has_spawned_and_a_large_body_both_end() {
+    let Some(mut again) = this_test_again("") else { return crate::app::serve(builder()).await };
+    again.env("HEALTHZ_DRAIN_DELAY", "0s");
+    with_both(again, async |mut again, framework| {
+        let (mut service, app, _) = start(&mut again, framework).await;
+        assert_eq!(get(app, "/spawn").await.status, 200);
+        service.signal("TERM");
+        assert_eq!(service.exit().await.code(), Some(0), "{framework}");
+        service.after("the export has ended");
+
+        let (mut service, app, _) = start(&mut again, framework).await;
+        let mut reader = TcpStream::connect(app).unwrap();
+        reader.write_all(b"GET /large HTTP/1.0\r\n\r\n").unwrap();
+        sleep(ms(500)).await;
+        service.signal("TERM");
+        // Longer than a connection with no open work is given.
+        sleep(secs(6)).await;
+        let read = tokio::task::spawn_blocking(move || io::copy(&mut reader, &mut io::sink()));
+        assert!(read.await.unwrap().unwrap() > crate::app::LARGE as u64, "{framework}");
+        assert_eq!(service.exit().await.code(), Some(0), "{framework}");
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_new_request_on_a_route_that_once_hung_is_answered_and_half_a_request_is_not_awaited() {
+    let Some(mut again) = this_test_again("") else { return crate::app::serve(builder()).await };
+    again.env("HEALTHZ_DRAIN_DELAY", "0s").env("HEALTHZ_STUCK_LIMIT", "2s");
+    let (mut service, app, _) = start(&mut again, "axum").await;
+    assert!(tokio::time::timeout(ms(2500), get(app, "/slow")).await.is_err());
+    let mut dawdler = TcpStream::connect(app).unwrap();
+    dawdler.write_all(b"GET /ping HT").unwrap();
+    let request = tokio::spawn(get(app, "/slow"));
+    sleep(ms(300)).await;
+    assert_eq!(get(app, "/livez").await.reason(), "work: STUCK");
+    let signalled = Instant::now();
+    service.signal("TERM");
+    assert_eq!(request.await.unwrap().status, 200);
+    assert_eq!(service.exit().await.code(), Some(0));
+    assert!(signalled.elapsed() < secs(12));
+}
+
+#[tokio::test]
+async fn under_run_stuck_work_does_not_shorten_the_delay_and_a_signal_does_not_cut_a_stop() {
+    let Some(mut again) = this_test_again("") else {
+        let service = builder().start().unwrap();
+        let stuck = service.work().run("stuck", ms(100), pending::<io::Result<()>>());
+        let stop = async {
+            sleep(ms(300)).await;
+            service.stop();
+            println!("stopping");
+        };
+        let _ = tokio::join!(service.run(stuck), stop);
+        println!("returned");
+        return sleep(secs(2)).await;
+    };
+    let (mut service, _) = with_dedicated_port(again.env("HEALTHZ_DRAIN_DELAY", "2s")).await;
+    service.after("stopping");
+    let stopped = Instant::now();
+    service.after("returned");
+    assert!(stopped.elapsed() > secs(1));
+    for _ in 0..2 {
+        service.signal("TERM");
+        sleep(ms(200)).await;
+    }
+    assert_eq!(service.exit().await.code(), Some(0));
+}
+
+#[tokio::test]
+async fn a_process_whose_app_has_failed_ends_without_a_signal() {
+    let Some(mut again) = this_test_again("") else {
+        let _ = builder().start().unwrap().run(async { Err(io::Error::other("it failed")) }).await;
+        return pending().await;
+    };
+    again.env("HEALTHZ_DRAIN_DELAY", "100ms").env("HEALTHZ_FINISH_LIMIT", "100ms");
+    assert_eq!(Process::piped(&mut again).exit().await.code(), Some(1));
+}

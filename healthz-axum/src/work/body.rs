@@ -7,12 +7,17 @@
 
 use std::any::Any;
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
+use bytes::Bytes;
 use healthz_core::adapter::{Download, RequestJob, Upload};
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE, TRANSFER_ENCODING};
 use http::{HeaderMap, Method, Request};
 use http_body::{Body, Frame, SizeHint};
+
+/// A server takes each frame whole, and drops the body after the last. So a download is given out in
+/// parts of this size, or a large one would count as sent while it still sat in a buffer.
+const PART: usize = 64 * 1024;
 
 /// Whether the request may have a body that `watch_upload` cannot watch.
 #[inline]
@@ -41,11 +46,12 @@ pub(super) fn watch_upload(body: &mut dyn Any, job: &RequestJob) {
     watch(body, |_| job.upload().map(Watcher::Upload));
 }
 
-/// A body of a known size is in memory, and the server takes it whole at once.
 #[inline]
 pub(super) fn watch_download(body: &mut dyn Any, headers: &HeaderMap, job: &RequestJob) {
     let download = || job.download(headers.get(CONTENT_TYPE).map(|value| value.as_bytes()));
-    watch(body, |size| size.exact().is_none().then(download)?.map(Watcher::Download));
+    // A small body fits the socket's buffer, and is not worth an allocation.
+    let is_long = |size: SizeHint| size.exact().is_none_or(|size| size > PART as u64);
+    watch(body, |size| is_long(size).then(download)?.map(Watcher::Download));
 }
 
 #[inline]
@@ -64,7 +70,7 @@ fn wrap<B: Body + Default + 'static>(
 ) {
     let Some(body) = body.downcast_mut::<B>().filter(|body| !body.is_end_stream()) else { return };
     if let Some(watcher) = watcher(body.size_hint()) {
-        *body = hold(Watched { body: std::mem::take(body), watcher });
+        *body = hold(Watched { body: std::mem::take(body), watcher, unsent: Bytes::new() });
     }
 }
 
@@ -76,28 +82,43 @@ enum Watcher {
 struct Watched<B> {
     body: B,
     watcher: Watcher,
+    /// The rest of a frame that was longer than `PART`.
+    unsent: Bytes,
 }
 
-impl<B: Body + Unpin> Body for Watched<B> {
-    type Data = B::Data;
+impl<B: Body<Data = Bytes> + Unpin> Body for Watched<B> {
+    type Data = Bytes;
     type Error = B::Error;
 
     fn poll_frame(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
-        let polled = Pin::new(&mut self.body).poll_frame(cx);
-        match &mut self.watcher {
-            Watcher::Upload(upload) => upload.note(polled),
-            Watcher::Download(_) => polled,
+    ) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
+        let Self { body, watcher, unsent } = &mut *self;
+        if let Watcher::Upload(upload) = watcher {
+            return upload.note(Pin::new(body).poll_frame(cx));
         }
+        if unsent.is_empty() {
+            match ready!(Pin::new(body).poll_frame(cx)).map(|frame| frame.map(Frame::into_data)) {
+                Some(Ok(Ok(data))) => *unsent = data,
+                Some(Ok(Err(trailers))) => return Poll::Ready(Some(Ok(trailers))),
+                Some(Err(error)) => return Poll::Ready(Some(Err(error))),
+                None => return Poll::Ready(None),
+            }
+        }
+        Poll::Ready(Some(Ok(Frame::data(unsent.split_to(PART.min(unsent.len()))))))
     }
 
     fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
+        self.unsent.is_empty() && self.body.is_end_stream()
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.body.size_hint()
+        let (mut size, unsent) = (self.body.size_hint(), self.unsent.len() as u64);
+        if let Some(upper) = size.upper() {
+            size.set_upper(upper.saturating_add(unsent));
+        }
+        size.set_lower(size.lower().saturating_add(unsent));
+        size
     }
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::activity::{Activities, ActivityKind, Name};
+use super::activity::{Activities, Activity, ActivityKind, Name};
 use super::in_flight::Key;
 use super::waiting::{StuckRule, Waiting};
 use super::window::Windows;
@@ -64,7 +64,9 @@ pub(super) struct Ticket {
 pub(super) enum Exit {
     Succeeded,
     /// A request has succeeded at its first poll, as a ping does even in a deadlock.
-    AnsweredAtOnce,
+    AnsweredAtOnce {
+        is_redirect: bool,
+    },
     Failed(Failure),
     /// Its caller has given up.
     Dropped,
@@ -97,9 +99,15 @@ impl Ledger {
     fn index(&mut self, name: Name<'_>, now: Moment) -> (usize, bool) {
         let known = self.activities.find(name);
         let index = known.unwrap_or_else(|| self.activities.add(name, now));
-        let kind = &mut self.activities.all[index].kind;
-        let has_new_limit = matches!(name.kind, ActivityKind::Job(_))
-            && (std::mem::replace(kind, name.kind) != name.kind || known.is_none());
+        let Activity { kind, open, .. } = &mut self.activities.all[index];
+        let has_new_limit = match (kind, name.kind) {
+            (ActivityKind::Job(limit), ActivityKind::Job(given)) => {
+                // A short limit must not judge a job that is in flight with a longer one.
+                let new = if *open > 0 { given.max(*limit) } else { given };
+                std::mem::replace(limit, new) != new || known.is_none()
+            }
+            _ => false,
+        };
         (index, has_new_limit)
     }
 
@@ -142,7 +150,7 @@ impl Ledger {
 
         let activity = &mut self.activities.all[ticket.activity];
         let failure = match exit {
-            Exit::Succeeded | Exit::AnsweredAtOnce => None,
+            Exit::Succeeded | Exit::AnsweredAtOnce { .. } => None,
             Exit::Failed(failure) => Some(failure),
             Exit::Dropped | Exit::NoTrace => return is_news,
         };
@@ -163,13 +171,14 @@ impl Ledger {
             // A worker that fails a job still moves on to the next. A request's 5xx may be the app's
             // timeout around a deadlock.
             Exit::Failed(_) => !kind.is_request(),
-            Exit::AnsweredAtOnce => {
+            Exit::AnsweredAtOnce { is_redirect } => {
                 let (rule, waiting) = (self.rule(kind), &self.activities.all[index].waiting);
                 // An instant answer on a route whose other requests wait is a hit in its cache, so the
-                // route works. `Unmatched` mixes many routes, so there it may be only a ping.
+                // route works. `Unmatched` mixes many routes, so there it may be only a ping. A redirect
+                // may come from a middleware that sends strangers to the login page.
                 let is_same_route =
                     kind != ActivityKind::Unmatched && !waiting.waited(rule, now).is_zero();
-                is_same_route || self.is_more_than_pings(now)
+                (is_same_route && !is_redirect) || self.is_more_than_pings(now)
             }
             Exit::Dropped | Exit::NoTrace => false,
         };

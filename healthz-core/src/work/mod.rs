@@ -73,7 +73,7 @@ impl Work {
     /// Runs `job` as a job of the kind `name`, and gives its result. An error is a failure.
     ///
     /// Each kind is judged alone: [`stuck_after`](Self::stuck_after) fails once its jobs have run
-    /// for `limit` in all, and none has ended. After 1,000 names, new ones share one.
+    /// for `limit` in all, and none has ended. Jobs that overlap share the longest of their limits. After 1,000 names, new ones share one.
     ///
     /// # Errors
     ///
@@ -121,7 +121,8 @@ impl Work {
     /// - A request waits if it has no answer after a second. Its time still counts if its client
     ///   leaves, or if it gets a 408 or a 5xx. Any other 4xx leaves no trace.
     /// - An answer that is ready at once, as a ping's is, is a success only on a route that has
-    ///   waiting, or while more than 45 come in a minute.
+    ///   waiting, or while more than 45 come in a minute. A redirect counts only by that rate, and an
+    ///   `OPTIONS` never does.
     /// - A route that has never succeeded in this process only degrades.
     /// - The jobs of [`begin`](Self::begin) share `limit`, and the end of any of them is progress for
     ///   all. A job that is dropped has not ended.

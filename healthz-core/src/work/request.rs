@@ -64,6 +64,7 @@ pub struct RequestJob {
     /// `None` once the request is over.
     job: Option<Job>,
     has_waited: bool,
+    is_options: bool,
 }
 
 impl RequestJob {
@@ -75,7 +76,7 @@ impl RequestJob {
             let ticket = work.0.begin_request(|known| route.resolve(known), !has_unseen_body);
             Job { work: work.clone(), ticket, exit: None }
         });
-        Self { job, has_waited: false }
+        Self { job, has_waited: false, is_options: route.method == "OPTIONS" }
     }
 
     /// Makes the call of the inner service. A panic fails the job and goes on. A request that reaches
@@ -117,7 +118,9 @@ impl RequestJob {
             _ if status == 408 || is_failure.unwrap_or(status >= 500) => Exit::Failed(describe()),
             400.. => Exit::NoTrace,
             _ if self.has_waited => Exit::Succeeded,
-            _ => Exit::AnsweredAtOnce,
+            // A browser sends a CORS preflight before each request, also before one that will hang.
+            _ if self.is_options => Exit::NoTrace,
+            _ => Exit::AnsweredAtOnce { is_redirect: matches!(status, 301..=303 | 307 | 308) },
         });
     }
 

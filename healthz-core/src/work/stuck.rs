@@ -170,20 +170,23 @@ impl Stuck {
                 ActivityKind::Job(limit) => found.fails(waiting, rule, limit),
                 _ => found.judge(waiting, rule, name_after, waiting.reaches(name_after, rule)),
             };
-            let old = waiting.in_flight.starts().take_while(|&start| now >= start + too_old);
-            *stuck = if is_stuck { usize::MAX } else { old.count() };
             let oldest = waiting.in_flight.oldest().unwrap_or(now);
             found.until = found.until.min((oldest + too_old).if_after(now));
 
-            // Forty routes with a request a minute can make the whole stuck while none has waited for
-            // `name_after` alone. Then each that has any waiting is named.
             let is_whole_stuck = match kind {
-                ActivityKind::Job(_) => false,
+                ActivityKind::Job(_) => is_stuck,
                 ActivityKind::CallSite(_) => are_jobs_stuck,
                 _ => are_requests_stuck,
             };
+            // A new request on a route that is stuck alone may well end, so a stop waits for it.
+            let age = if is_stuck { name_after } else { too_old };
+            let old = waiting.in_flight.starts().take_while(|&start| now >= start + age).count();
+            *stuck = if is_stuck && is_whole_stuck { usize::MAX } else { old };
+
+            // Forty routes with a request a minute can make the whole stuck while none has waited for
+            // `name_after` alone. Then each that has any waiting is named.
             let waited = waiting.waited(rule, now);
-            if *stuck > 0 || (is_whole_stuck && !waited.is_zero()) {
+            if is_stuck || old > 0 || (is_whole_stuck && !waited.is_zero()) {
                 found.named.push((waited.max(now.since(oldest)), index));
             }
         }

@@ -238,3 +238,41 @@ fn limits_that_make_no_sense_are_refused() {
         assert!(error.contains(cause), "{error}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn preflights_hide_no_deadlock_and_other_instant_answers_at_that_rate_do() {
+    use healthz_core::adapter::{RequestJob, RouteName};
+
+    for (method, is_live) in [("OPTIONS", false), ("GET", true)] {
+        let work = Work::new();
+        let health = health([Check::liveness("work", work.stuck_after(secs(60)))]);
+        let begin =
+            |method| RequestJob::begin(&work, RouteName::new(method, "/", Some("/")), false);
+        begin("POST").answer(200, None, || unreachable!());
+        let mut hung = Vec::new();
+        for _ in 0..70 {
+            begin(method).answer(204, None, || unreachable!());
+            hung.push(begin("POST"));
+            sleep(secs(1)).await;
+        }
+        assert_eq!(health.report(Live).await.is_healthy(), is_live, "{method}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_short_limit_does_not_judge_a_job_that_began_with_a_long_one() {
+    let work = Work::new();
+    let health = health([Check::liveness("work", work.stuck_after(secs(600)))]);
+    let job = |limit, takes| {
+        work.run("export", secs(limit), async move {
+            sleep(takes).await;
+            Ok::<_, u8>(())
+        })
+    };
+    let probe = async || {
+        sleep(secs(6)).await;
+        health.report(Live).await.is_healthy()
+    };
+    assert!(tokio::join!(biased; job(3600, secs(12)), job(2, ms(10)), probe()).2);
+    assert!(!tokio::join!(job(2, secs(12)), probe()).1);
+}

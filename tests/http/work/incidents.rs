@@ -121,6 +121,7 @@ incidents! {
     and_a_timeout_answers_500:      times_out(500), [USERS], Restart(ROUTE);
     and_a_timeout_answers_503:      times_out(503), [USERS], Restart(ROUTE);
     and_a_timeout_answers_504:      times_out(504), [USERS], Restart(ROUTE);
+    and_some_are_sent_to_a_login:   [("*", Mostly(&Hangs, 4, &const { Answers(303, ms(0)) }))], [USERS], Restart(ROUTE);
     and_a_workers_jobs_succeed:     [("*", Hangs)], [USERS], Restart(ROUTE), jobs_succeed;
     after_a_busy_time_from_memory:  [("*", Hangs)], [USERS], Restart(ROUTE), was_busy_from_memory;
     and_the_rest_is_shed:           [("*", HoldsPermits(8))], [every(secs(1), PATIENT)], Restart(ROUTE);
