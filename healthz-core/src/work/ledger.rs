@@ -136,10 +136,10 @@ impl Ledger {
             return false;
         }
         let (kind, was_shown) = (activity.kind, activity.stuck > 0);
-        let rule = self.rule(kind);
         // `stuck_after` also warns of one job that is older than the limit. If this was that job, the
         // warning ends now.
-        let mut is_news = was_shown && started.is_some_and(|start| now >= start + rule.limit);
+        let mut is_news =
+            was_shown && started.is_some_and(|start| now >= start + self.rule(kind).limit);
 
         if self.is_progress(ticket.activity, exit, now) {
             let (own, whole) = self.waitings(ticket.activity);

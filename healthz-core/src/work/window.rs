@@ -45,8 +45,11 @@ impl Windows {
         }
         let mut has_changed = false;
         for window in [&mut self.whole, &mut self.parts[activity]] {
-            window.add(failure, self.step, now);
-            has_changed |= window.catch_up(&self.rule, self.step, now);
+            let is_new_step = window.add(failure, self.step, now);
+            // A window that has only successes passes, so it needs a look only to forget old steps.
+            if is_new_step || window.total.failed > 0 {
+                has_changed |= window.catch_up(&self.rule, self.step, now);
+            }
         }
         has_changed
     }
@@ -93,8 +96,10 @@ impl Default for Window {
 }
 
 impl Window {
-    fn add(&mut self, failure: Option<&Failure>, step: Duration, now: Moment) {
-        if self.steps.back().is_none_or(|&(began, _)| now >= began + step) {
+    /// True if it has begun a new step.
+    fn add(&mut self, failure: Option<&Failure>, step: Duration, now: Moment) -> bool {
+        let is_new_step = self.steps.back().is_none_or(|&(began, _)| now >= began + step);
+        if is_new_step {
             self.steps.push_back((now, Count::default()));
         }
         let step = self.steps.back_mut().map(|(_, count)| count);
@@ -105,6 +110,7 @@ impl Window {
         if failure.is_some() {
             self.last_failure = failure.cloned();
         }
+        is_new_step
     }
 
     /// Forgets the steps that have left the window. True if the status has changed.
