@@ -22,6 +22,7 @@ use healthz::{Backends, Check, Health, Heartbeat, gate};
 use kube::{Client, Config};
 use parking_lot::Mutex;
 
+/// The cloud must have a Node of this name, or no Lease is made.
 const NODE: &str = "healthz-edge";
 const PERIOD: Duration = Duration::from_secs(2);
 const CACHED_ANSWERS: usize = 1000;

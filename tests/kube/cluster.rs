@@ -122,6 +122,15 @@ async fn the_edge_proxy_delegates_and_serves_its_cache_while_the_cloud_is_cut() 
         let lease = leases.get("healthz-edge").await.ok();
         lease.map(|lease| lease.annotations().get("openyurt.io/delegate-heartbeat").cloned())
     };
+    let admin = cluster.client("admin").await;
+    let without_node = "DOWN server-0 (NOT_FOUND), server-1 (NOT_FOUND)";
+    eventually(without_node, async || get(address, "/readyz/cloud").await.reason()).await;
+    let node_leases = Api::<Lease>::namespaced(admin.clone(), "kube-node-lease");
+    assert_eq!(node_leases.get_opt("healthz-edge").await.unwrap(), None);
+    let mut node = k8s_openapi::api::core::v1::Node::default();
+    node.metadata.name = Some("healthz-edge".into());
+    Api::all(admin).create(&Default::default(), &node).await.unwrap();
+    eventually("", async || get(address, "/readyz").await.reason()).await;
     eventually(Some(None), delegation).await;
     assert_eq!(source().await, "cloud");
 

@@ -76,7 +76,15 @@ async fn export(work: healthz::Work) {
 /// Logs to the output that the test reads.
 pub(crate) async fn serve(builder: ServiceBuilder) {
     tracing_subscriber::fmt().with_ansi(false).init();
-    serve_on(&builder.start().unwrap()).await.unwrap();
+    end_as_main(serve_on(&builder.start().unwrap()).await);
+}
+
+/// An error gives the code 1, without the noise of a panic in the test's output.
+pub(crate) fn end_as_main(result: std::io::Result<()>) {
+    if let Err(error) = result {
+        println!("Error: {error}");
+        std::process::exit(1);
+    }
 }
 
 pub(crate) async fn serve_on(service: &Service) -> std::io::Result<()> {

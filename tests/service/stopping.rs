@@ -107,7 +107,7 @@ async fn main_with_a_job(job_takes: std::time::Duration) {
         sleep(secs(1)).await;
         println!("flushed");
     }
-    result.unwrap();
+    crate::app::end_as_main(result);
 }
 
 /// Runs `test` for both frameworks side by side, since it mostly waits.
