@@ -130,6 +130,7 @@ struct TestingPool {
     idle: Arc<Mutex<Vec<i64>>>,
     is_down: Arc<AtomicBool>,
     closed_while_up: Arc<AtomicUsize>,
+    closed_while_down: Arc<AtomicUsize>,
 }
 
 /// Counts a connection as closed, unless it is forgotten.
@@ -137,7 +138,10 @@ struct UnderTest<'a>(&'a TestingPool);
 
 impl Drop for UnderTest<'_> {
     fn drop(&mut self) {
-        self.0.closed_while_up.fetch_add(usize::from(!self.0.is_down.load(SeqCst)), SeqCst);
+        match self.0.is_down.load(SeqCst) {
+            true => self.0.closed_while_down.fetch_add(1, SeqCst),
+            false => self.0.closed_while_up.fetch_add(1, SeqCst),
+        };
     }
 }
 
@@ -187,8 +191,8 @@ async fn the_check_of_any_pool_does_no_harm() {
     let run = async |is_checked: bool| {
         let commands = AtomicUsize::new(0);
         let queue = Arc::new(Semaphore::new(USERS));
-        let (idle, is_down, closed_while_up) = Default::default();
-        let pool = TestingPool { queue, idle, is_down, closed_while_up };
+        let (idle, is_down, closed_while_up, closed_while_down) = Default::default();
+        let pool = TestingPool { queue, idle, is_down, closed_while_up, closed_while_down };
         let command = async || {
             let loan = pool.acquire().await.ok()?;
             // A round's connections come back together, at a random point of a run.
@@ -199,7 +203,9 @@ async fn the_check_of_any_pool_does_no_harm() {
         let check = is_checked.then(|| Check::readiness("db", healthz::pool::ping(pool.clone())));
         let toll = toll(check, 30, command, |is_down| pool.is_down.store(is_down, SeqCst)).await;
         assert_eq!(pool.closed_while_up.load(SeqCst), 0);
-        toll
+        // The check leaves the queue of a server that is down. A real outage would have broken the
+        // connections that this closes.
+        Toll { connections: toll.connections - pool.closed_while_down.load(SeqCst), ..toll }
     };
     let without = run(false).await;
     assert_eq!((without.failed_commands, without.connections), (30 * USERS, USERS));

@@ -3,8 +3,9 @@
 use std::io::{BufRead, BufReader, Lines};
 use std::net::SocketAddr;
 use std::process::{Child, ChildStdout, Command, ExitStatus, Stdio};
+use std::time::Instant;
 
-use super::eventually;
+use super::{PATIENCE, eventually, ms};
 
 pub(crate) struct Process {
     child: Child,
@@ -87,7 +88,21 @@ impl Drop for Process {
 }
 
 fn signal(name: &str, id: u32) -> bool {
-    Command::new("sh").args(["-c", &format!("kill -s {name} {id}")]).status().unwrap().success()
+    let status = Command::new("sh").args(["-c", &format!("kill -s {name} {id}")]).status();
+    // One thread takes the signal and stops the others. Until it gets a CPU, they still answer.
+    let start = Instant::now();
+    while name == "STOP" && has_running_thread(id) {
+        assert!(start.elapsed() < PATIENCE, "the process {id} does not stop");
+        std::thread::sleep(ms(1));
+    }
+    status.unwrap().success()
+}
+
+fn has_running_thread(id: u32) -> bool {
+    let threads = std::fs::read_dir(format!("/proc/{id}/task")).into_iter().flatten().flatten();
+    let mut statuses = threads.flat_map(|it| std::fs::read_to_string(it.path().join("status")));
+    statuses
+        .any(|status| ["R", "S", "D"].iter().any(|it| status.contains(&format!("State:\t{it}"))))
 }
 
 /// How many sockets a process has open.
