@@ -1,7 +1,7 @@
 //! Serves an actix-web app.
 
 use std::io;
-use std::net::ToSocketAddrs;
+use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
 use std::pin::{Pin, pin};
 use std::rc::Rc;
 use std::sync::atomic::AtomicBool;
@@ -14,6 +14,8 @@ use actix_web::{App, Error, HttpServer};
 use futures_util::future::{Either, poll_immediate, select};
 use futures_util::{StreamExt, TryFutureExt, stream};
 use healthz_core::adapter::Download;
+use tokio::net::TcpSocket;
+use tokio::time::sleep;
 
 use super::Service;
 use super::stop::{LOOK_EVERY, Stop};
@@ -60,9 +62,18 @@ impl Service {
         // `shutdown_signal` would need version 4.11.
         .disable_signals()
         // Our limit must come first, and this one counts whole seconds.
-        .shutdown_timeout(self.0.stop.times.finish_limit.as_secs().saturating_add(1))
-        .bind(address)?
-        .run();
+        .shutdown_timeout(self.0.stop.times.finish_limit.as_secs().saturating_add(1));
+        // Only Linux lets a socket stop listening while the server still holds it.
+        let mut listeners = Vec::new();
+        if cfg!(target_os = "linux") {
+            listeners = bind_all(address)?;
+            for listener in &listeners {
+                server = server.listen(listener.try_clone()?)?;
+            }
+        } else {
+            server = server.bind(address)?;
+        }
+        let mut server = server.run();
 
         let serve = async {
             // The first poll blocks until every worker has made its app.
@@ -77,8 +88,11 @@ impl Service {
                     let handle = server.handle();
                     let stop_after_the_work = async {
                         handle.pause().await;
+                        // The thread that accepts would log an error if it were still listening.
+                        sleep(LOOK_EVERY).await;
+                        listeners.into_iter().for_each(refuse_connections);
                         while self.work().open().iter().any(|open| open.count() > open.stuck()) {
-                            tokio::time::sleep(LOOK_EVERY).await;
+                            sleep(LOOK_EVERY).await;
                         }
                         handle.stop(true).await;
                     };
@@ -92,6 +106,34 @@ impl Service {
         // To actix-web, a WebSocket is a response that is still open, so the server waits for it.
         self.supervise(serve, super::App::Server(&AtomicBool::new(false))).await
     }
+}
+
+/// As `HttpServer::bind` does, but that keeps its sockets to itself.
+fn bind_all(address: impl ToSocketAddrs) -> io::Result<Vec<TcpListener>> {
+    let bind = |address: SocketAddr| {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        socket.listen(1024)?.into_std()
+    };
+    let (mut listeners, mut error) = (Vec::new(), io::ErrorKind::AddrNotAvailable.into());
+    for address in address.to_socket_addrs()? {
+        match bind(address) {
+            Ok(listener) => listeners.push(listener),
+            Err(latest) => error = latest,
+        }
+    }
+    if listeners.is_empty() { Err(error) } else { Ok(listeners) }
+}
+
+/// A paused server leaves new clients waiting, and then resets them. After a refusal, a balancer can
+/// try another instance.
+fn refuse_connections(listener: TcpListener) {
+    #[cfg(target_os = "linux")]
+    let _ = std::net::TcpStream::from(std::os::fd::OwnedFd::from(listener))
+        .shutdown(std::net::Shutdown::Both);
+    #[cfg(not(target_os = "linux"))]
+    drop(listener);
 }
 
 /// Ends an event stream or a WebSocket once it has had its time in a stop.

@@ -1,5 +1,7 @@
 //! An app under `serve_axum` and under `serve_actix`.
 
+use std::io::ErrorKind;
+use std::net::TcpStream;
 use std::time::Instant;
 
 use healthz::testing::{Fake, Step};
@@ -24,12 +26,27 @@ async fn it_serves_through_the_delay_and_finishes_what_is_in_flight() {
         let signalled = Instant::now();
         service.signal("TERM");
         eventually("shutdown: DRAINING", async || get(app, "/readyz").await.reason()).await;
-        eventually(true, async || try_send(app, "GET /").await.is_err()).await;
+        // A balancer tries another instance after a refusal, but not after a wait and a reset.
+        let refused = Err(ErrorKind::ConnectionRefused);
+        eventually(refused, async || TcpStream::connect(app).map(drop).map_err(|it| it.kind()))
+            .await;
         assert!(signalled.elapsed() >= secs(1), "{framework}");
+        assert!(!in_flight.is_finished(), "{framework}");
         assert_eq!(get(own, "/livez").await.status, 200, "{framework}");
         assert_eq!(in_flight.await.unwrap().status, 200, "{framework}");
         assert!(service.exit().await.success(), "{framework}");
     }
+}
+
+#[tokio::test]
+async fn actix_binds_a_host_name_and_says_when_its_port_is_taken() {
+    let Some(mut again) = this_test_again("") else { return serve(builder()).await };
+    let app = free_address();
+    again.env("FRAMEWORK", "actix").env("ADDR", format!("localhost:{}", app.port()));
+    let _first = Process::piped(&mut again);
+    eventually(true, async || try_send(app, "GET /ping").await.is_ok()).await;
+    let error = Process::piped(again.env("ADDR", app.to_string())).after("Error: ");
+    assert!(error.contains("in use"), "{error}");
 }
 
 #[tokio::test]
