@@ -42,14 +42,17 @@ impl Health {
     /// If that thread cannot be started.
     pub fn exit_unless_live(&self, grace: Duration) -> io::Result<()> {
         let engine = self.0.engine.clone();
-        spawn_with_runtime("healthz-exit", move || Ok(((), guard(engine, grace))))
+        spawn_with_runtime("healthz-exit", move || {
+            // Before this call returns, or `guard` would miss a pause that begins before its first look.
+            let countdown = Countdown { looked_at: Moment::now(), resumed_at: None, failing: None };
+            Ok(((), guard(engine, grace, countdown)))
+        })
     }
 }
 
-async fn guard(engine: Arc<Engine>, grace: Duration) {
+async fn guard(engine: Arc<Engine>, grace: Duration, mut countdown: Countdown) {
     let context = &engine.context;
     let is_dismissed = || context.is_closed() || context.lifecycle.is_draining();
-    let mut countdown = Countdown { looked_at: Moment::now(), resumed_at: None, failing: None };
     while !is_dismissed() {
         let report = engine.sample(Probe::Live, PERIOD);
         let recovery = failing(&report).map(|check| check.time_to_pass).max();
