@@ -26,11 +26,13 @@ const LONG_ENOUGH: std::time::Duration = secs(14);
 async fn handle(State(pool): State<PgPool>, Path(action): Path<String>) -> StatusCode {
     let result = match &*action {
         "leak" => pool.acquire().await.map(std::mem::forget),
-        "nested" => {
-            let _first = pool.acquire().await;
-            sleep(ms(300)).await;
-            pool.acquire().await.map(drop)
-        }
+        "nested" => match pool.acquire().await {
+            Ok(_first) => {
+                sleep(ms(300)).await;
+                pool.acquire().await.map(drop)
+            }
+            Err(error) => Err(error),
+        },
         "slow" => pool.execute("SELECT pg_sleep(0.3)").await.map(drop),
         _ => pool.execute("SELECT * FROM users").await.map(drop),
     };
@@ -120,7 +122,8 @@ async fn with_a_limit_on_that_wait_they_are_named_beside_busy_and_stay_in_rotati
     eventually(200, async || get(scene.app, "/readyz").await.status).await;
     let mut reasons = String::new();
     for _ in 0..20 {
-        scene.burst("GET /users/nested", 8);
+        // These clients wait for their 500, since a request that is given up is no error.
+        (0..8).for_each(|_| drop(tokio::spawn(try_send(scene.app, "GET /users/nested"))));
         sleep(ms(500)).await;
         let reply = get(scene.app, "/readyz").await;
         assert_eq!(reply.status, 200, "{reply:?}");
