@@ -81,26 +81,22 @@ impl Service {
                 return result;
             }
             self.0.started.pass();
-            match select(server, pin!(self.drained())).await {
-                Either::Left((result, _)) => result,
-                Either::Right(((), server)) => {
-                    // A handler may have spawned a job on its worker's runtime, which a stop would drop.
-                    let handle = server.handle();
-                    let stop_after_the_work = async {
-                        handle.pause().await;
-                        // The thread that accepts would log an error if it were still listening.
-                        sleep(LOOK_EVERY).await;
-                        listeners.into_iter().for_each(refuse_connections);
-                        while self.work().open().iter().any(|open| open.count() > open.stuck()) {
-                            sleep(LOOK_EVERY).await;
-                        }
-                        handle.stop(true).await;
-                    };
-                    match select(server, pin!(stop_after_the_work)).await {
-                        Either::Left((result, _)) => result,
-                        Either::Right(((), server)) => server.await,
-                    }
+            let handle = server.handle();
+            let stop_after_the_work = async {
+                self.drained().await;
+                handle.pause().await;
+                // The thread that accepts would log an error if it were still listening.
+                sleep(LOOK_EVERY).await;
+                listeners.into_iter().for_each(refuse_connections);
+                // A handler may have spawned a job on its worker's runtime, which a stop would drop.
+                while self.work().open().iter().any(|open| open.count() > open.stuck()) {
+                    sleep(LOOK_EVERY).await;
                 }
+                handle.stop(true).await;
+            };
+            match select(server, pin!(stop_after_the_work)).await {
+                Either::Left((result, _)) => result,
+                Either::Right(((), server)) => server.await,
             }
         };
         // To actix-web, a WebSocket is a response that is still open, so the server waits for it.
