@@ -26,7 +26,12 @@ impl Registry {
     }
 
     pub(super) fn has_check(&self, name: &str) -> bool {
-        self.named(Some(name)).first().is_some_and(|node| &*node.label.name == name)
+        self.check(name).is_some()
+    }
+
+    /// `None` for the name of a group.
+    fn check(&self, name: &str) -> Option<&Arc<Node>> {
+        self.named(Some(name)).first().filter(|node| &*node.label.name == name)
     }
 
     /// The check or the group with this name or, without one, every check.
@@ -71,17 +76,16 @@ impl Registry {
     }
 
     pub(super) fn remove(&mut self, name: &str) -> Option<Arc<Node>> {
-        let node = self
-            .named(Some(name))
-            .first()
-            .filter(|_| self.has_check(name) && name != SHUTDOWN)?
-            .clone();
+        let node = self.check(name).filter(|_| name != SHUTDOWN)?.clone();
         let is_other = |other: &Arc<Node>| !Arc::ptr_eq(other, &node);
         self.checks.retain(is_other);
         for name in node.label.groups.iter().chain([&node.label.name]) {
-            let members = self.by_name.remove(name).into_iter().flatten().filter(is_other);
-            let members = Some(Vec::from_iter(members)).filter(|members| !members.is_empty());
-            self.by_name.extend(members.map(|members| (name.clone(), members)));
+            if let Some(members) = self.by_name.get_mut(name) {
+                members.retain(is_other);
+                if members.is_empty() {
+                    self.by_name.remove(name);
+                }
+            }
         }
         Some(node)
     }
