@@ -20,13 +20,13 @@ use parking_lot::RwLock;
 use super::{Engine, Snapshot};
 use crate::clock::Moment;
 
-/// For each name of a check or group, and for each `Key`, a `Value` that was made from a snapshot.
+/// For each `Key`, a `Value` that was made from a snapshot: of a whole probe, or of a check or group.
 pub(crate) struct Memos<Key, Value>(RwLock<Shelf<Key, Value>>);
 
 struct Shelf<Key, Value> {
     /// Every memo here was made under this version.
     version: u64,
-    /// A whole probe has the empty name.
+    whole: Vec<Memo<Key, Value>>,
     by_name: BTreeMap<String, Vec<Memo<Key, Value>>>,
 }
 
@@ -36,19 +36,28 @@ struct Memo<Key, Value> {
     value: Value,
 }
 
+impl<Key, Value> Shelf<Key, Value> {
+    fn empty(version: u64) -> Self {
+        Self { version, whole: Vec::new(), by_name: BTreeMap::new() }
+    }
+}
+
 impl<Key, Value> Default for Memos<Key, Value> {
     fn default() -> Self {
-        Self(RwLock::new(Shelf { version: 0, by_name: BTreeMap::new() }))
+        Self(RwLock::new(Shelf::empty(0)))
     }
 }
 
 impl<Key: PartialEq, Value: Clone> Memos<Key, Value> {
     pub(crate) fn get(&self, engine: &Engine, name: Option<&str>, key: &Key) -> Option<Value> {
         let shelf = self.0.read();
-        let memo = shelf.by_name.get(name.unwrap_or_default())?.iter().find(|it| it.key == *key)?;
+        let memos = match name {
+            Some(name) => shelf.by_name.get(name)?,
+            None => &shelf.whole,
+        };
+        let memo = memos.iter().find(|memo| memo.key == *key)?;
         let holds = shelf.version == engine.context.version() && Moment::now() < memo.until;
-        // No check has the empty name, so it must not find the whole probe's answer.
-        (holds && name != Some("")).then(|| memo.value.clone())
+        holds.then(|| memo.value.clone())
     }
 
     pub(crate) fn set(&self, snapshot: &Snapshot, name: Option<&str>, key: Key, value: &Value) {
@@ -59,11 +68,14 @@ impl<Key: PartialEq, Value: Clone> Memos<Key, Value> {
         }
         let mut shelf = self.0.write();
         if shelf.version < snapshot.version {
-            *shelf = Shelf { version: snapshot.version, by_name: BTreeMap::new() };
+            *shelf = Shelf::empty(snapshot.version);
         }
         // A slow probe can bring a snapshot that is older than the shelf.
         if shelf.version == snapshot.version {
-            let memos = shelf.by_name.entry(name.unwrap_or_default().into()).or_default();
+            let memos = match name {
+                Some(name) => shelf.by_name.entry(name.into()).or_default(),
+                None => &mut shelf.whole,
+            };
             memos.retain(|memo| memo.key != key);
             memos.push(Memo { key, until, value: value.clone() });
         }
