@@ -84,10 +84,8 @@ impl Route<'_> {
 impl Shared {
     fn cached_reply(&self, question: &Question, view: &View) -> Option<Reply> {
         let engine = self.endpoints.health.engine();
-        question
-            .exclude
-            .is_empty()
-            .then(|| self.memos.get(engine, question.name.as_deref(), view))?
+        let name = question.name.as_deref();
+        if is_cacheable(question, view) { self.memos.get(engine, name, view) } else { None }
     }
 
     async fn fresh_reply(self: Arc<Self>, question: Question, view: View) -> Reply {
@@ -97,12 +95,16 @@ impl Shared {
             return reply;
         }
         let reply = view.render(&self.endpoints, &question, snapshot.report.as_ref());
-        // Exclusions come in too many combinations to keep.
-        if view.is_steady() && question.exclude.is_empty() {
+        if is_cacheable(&question, &view) {
             self.memos.set(&snapshot, question.name.as_deref(), view, &reply);
         }
         reply
     }
+}
+
+/// Exclusions come in too many combinations to keep.
+fn is_cacheable(question: &Question, view: &View) -> bool {
+    view.is_steady() && question.exclude.is_empty()
 }
 
 impl fmt::Debug for Route<'_> {
