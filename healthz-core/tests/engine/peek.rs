@@ -92,24 +92,21 @@ async fn nor_does_an_old_blip_or_the_first_run_of_a_backend() {
 #[test]
 fn a_hook_that_peeks_neither_starves_the_runtime_nor_overflows_the_stack() {
     let db = Dependency::up();
-    let health = health([db.db().ttl(ms(0))]);
-    let (asker, counted) = (health.clone(), db.clone());
-    health.on_run(move |run| {
-        if counted.runs() < 10_000 {
-            asker.peek(run.name());
-        }
-    });
-    // With no runtime, the run fails at once.
-    assert_eq!(health.peek("db"), Some(Failing));
-
-    paused_runtime().block_on(async {
-        let health = crate::support::health([db.db().ttl(ms(0))]);
+    let with_a_hook_that_peeks = || {
+        let health = health([db.db().ttl(ms(0))]);
         let (asker, counted) = (health.clone(), db.clone());
         health.on_run(move |run| {
             if counted.runs() < 10_000 {
                 asker.peek(run.name());
             }
         });
+        health
+    };
+    // With no runtime, the run fails at once.
+    assert_eq!(with_a_hook_that_peeks().peek("db"), Some(Failing));
+
+    paused_runtime().block_on(async {
+        let health = with_a_hook_that_peeks();
         health.peek("db");
         tokio::task::yield_now().await;
         assert!((1..10_000).contains(&db.runs()));

@@ -74,7 +74,6 @@ impl Row {
 
     /// Nanoseconds for one request.
     fn sample(&self) -> f64 {
-        // The other cases have pushed this one out of the processor's caches.
         // The other cases have emptied the processor's caches. With 500 routes, filling them takes 500 requests.
         measured(&self.runtime, &self.case, self.batch.min(500));
         let start = Instant::now();
