@@ -27,14 +27,14 @@
 //!
 //! # Features
 //!
-//! None is on by default. Each adds the module of its name, except the last two. The module
+//! None is on by default. Each adds the module of its name, except the last three. The module
 //! [`reason`], which turns an error into a reason such as `REFUSED`, needs no feature.
 //!
 //! | Feature | Adds |
 //! |---|---|
 //! | `axum`, `actix`, `tower` | The routes, in that framework |
 //! | `server` | The routes on a port and a thread of their own, and a self-probe |
-//! | `service` | A production set-up in one call |
+//! | `service` | `Service`, the whole set-up for production |
 //! | `grpc` | `grpc.health.v1` for tonic |
 //! | `sqlx`, `sqlx-08` | Checks of a pool of sqlx 0.9, or of sqlx 0.8 |
 //! | `pool` | A check of any other connection pool, which tells a busy pool from a dead server |
@@ -45,6 +45,7 @@
 //! | `testing` | A scripted source |
 //! | `html` | `Endpoints::html`, a status page |
 //! | `settings` | `Settings`, options from the app's own configuration |
+//! | `trace` | The line of code at which stuck [`Work`] waits, in the log. `service` includes it |
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
 

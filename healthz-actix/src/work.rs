@@ -9,6 +9,7 @@ use std::task::{Context, Poll};
 
 use actix_web::body::{BodySize, BoxBody, MessageBody};
 use actix_web::dev::{Payload, ResponseHead, Service, ServiceRequest, ServiceResponse, Transform};
+use actix_web::error::ErrorServiceUnavailable;
 use actix_web::http::header::CONTENT_TYPE;
 use actix_web::web::Bytes;
 use actix_web::{Error, HttpMessage};
@@ -16,6 +17,8 @@ use futures_util::{StreamExt, stream};
 use healthz_core::adapter::{Download, RequestJob, RouteName};
 use healthz_core::{Failure, Work};
 use pin_project_lite::pin_project;
+
+const STOPPED: &str = "the service has stopped";
 
 type IsFailure = Arc<dyn Fn(Result<&ResponseHead, &Error>) -> bool + Send + Sync>;
 
@@ -136,7 +139,11 @@ where
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
         let this = self.project();
-        let result = std::task::ready!(this.job.poll(|| this.response.poll(cx)));
+        let result = match this.job.poll(cx, |cx| this.response.poll(cx)) {
+            Poll::Ready(result) => result,
+            Poll::Pending if this.job.is_cut() => Err(ErrorServiceUnavailable(STOPPED)),
+            Poll::Pending => return Poll::Pending,
+        };
         let (status, error) = match &result {
             Ok(response) => (response.status(), response.response().error()),
             Err(error) => (error.as_response_error().status_code(), Some(error)),
@@ -156,26 +163,25 @@ where
 }
 
 /// The middleware must not change the type of a body, so it can watch only a `BoxBody`.
-fn download<B: 'static>(response: &ServiceResponse<B>, job: &RequestJob) -> Option<Download> {
+fn download<B: 'static>(response: &ServiceResponse<B>, job: &mut RequestJob) -> Option<Download> {
     let body = (response.response().body() as &dyn Any).downcast_ref::<BoxBody>()?;
     // A file has a known size too. A small body is not worth an allocation.
     let is_long = matches!(body.size(), BodySize::Stream | BodySize::Sized(65_536..));
-    let is_streamed = is_long && !response.status().is_informational();
     let content_type = || response.headers().get(CONTENT_TYPE).map(|value| value.as_bytes());
-    is_streamed.then(|| job.download(content_type()))?
+    is_long.then(|| job.download(response.status().as_u16(), content_type(), false))?
 }
 
-fn holding<B: 'static>(mut body: B, _download: Download) -> B {
+fn holding<B: 'static>(mut body: B, download: Download) -> B {
     if let Some(boxed) = (&mut body as &mut dyn Any).downcast_mut::<BoxBody>() {
         let body = std::mem::replace(boxed, BoxBody::new(()));
-        *boxed = BoxBody::new(Streamed { body, _download });
+        *boxed = BoxBody::new(Streamed { body, download });
     }
     body
 }
 
 struct Streamed {
     body: BoxBody,
-    _download: Download,
+    download: Download,
 }
 
 impl MessageBody for Streamed {
@@ -189,6 +195,10 @@ impl MessageBody for Streamed {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Bytes, Self::Error>>> {
+        // The error makes the server close the connection, so the body does not look complete.
+        if self.download.is_cut(cx.waker()) {
+            return Poll::Ready(Some(Err(STOPPED.into())));
+        }
         Pin::new(&mut self.body).poll_next(cx)
     }
 }

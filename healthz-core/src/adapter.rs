@@ -1,4 +1,4 @@
-//! For answering probes in a framework that has no adapter yet. Ours use nothing else.
+//! For answering probes in a framework that has no adapter yet. **An app needs none of this.**
 //!
 //! An adapter decides nothing. It presents its framework's request as a [`Request`], asks a
 //! [`Responder`] whether the path is a health route, and sends the [`Reply`](crate::Reply) as it is.
@@ -49,9 +49,11 @@
 //! An adapter that also sees the app's responses can help a drain. While
 //! [`Health::is_draining`](crate::Health::is_draining) is true, it should add `Connection: close` to
 //! each HTTP/1 response that is not an upgrade, so that kept-alive clients go to another instance.
-//! To watch the app's requests as [`Work`](crate::Work), it makes a [`RequestJob`] of each.
 
 pub use crate::http::{Answer, Request, Responder, Route};
 pub use crate::log::{flush_log, log};
 pub use crate::own_runtime::spawn_with_runtime;
-pub use crate::work::{Download, ReadyWait, RequestJob, RouteName, Upload};
+#[doc(hidden)]
+pub use crate::work::{
+    Download, OuterRequest, ReadyWait, RequestJob, Role, RouteName, Token, Upload,
+};

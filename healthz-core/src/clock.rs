@@ -28,7 +28,7 @@ pub(crate) fn is_paused() -> bool {
 /// A point in time, as nanoseconds from the first use of the clock: the engine adds and compares
 /// many for each probe, and an `Instant` is slow at both.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Moment(i64);
+pub(crate) struct Moment(pub(crate) i64);
 
 impl Moment {
     /// Earlier than any other.

@@ -7,11 +7,14 @@ use std::fmt::{self, Display};
 use std::sync::{Arc, LazyLock};
 
 use crate::reason;
+use crate::reprieve::{Excuse, Reprieve};
 use crate::secrets::without_secrets;
 use crate::text::{Joined, cut};
 
 pub(crate) const REASON_LIMIT: usize = 256;
 pub(crate) const DETAIL_LIMIT: usize = 2048;
+/// Leaves room for the reprieve.
+const FACTS_LIMIT: usize = 1500;
 /// More links than a detail has room for. An error can be its own source.
 const CHAIN_LIMIT: usize = 1024;
 
@@ -43,17 +46,16 @@ struct Inner {
     kind: Kind,
     reason: String,
     detail: Option<String>,
-    excuse: Option<Excuse>,
+    reprieve: Option<Reprieve>,
+    work: Option<AboutWork>,
 }
 
-/// Why a failure does not count yet. Each names a check, or a group, that the failing one depends on.
+/// What a source of `Work` adds to a failure.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Excuse {
-    InTrouble(Arc<str>),
-    /// It has only just come back, and the failing check has not had its time to recover.
-    JustBack(Arc<str>),
-    /// It has not been seen to pass since the failure would have counted.
-    NotSeen(Arc<str>),
+struct AboutWork {
+    named: Vec<String>,
+    /// The length of the part of the detail that has the facts. The reprieve follows that.
+    facts: usize,
 }
 
 /// What the engine must know about a failure, whatever its reason says.
@@ -81,7 +83,13 @@ impl Failure {
             reason if reason.is_empty() => reason::ERROR.into(),
             reason => without_secrets(reason, REASON_LIMIT),
         };
-        Self(Arc::new(Inner { kind: Kind::Failed, reason, detail: None, excuse: None }))
+        Self(Arc::new(Inner {
+            kind: Kind::Failed,
+            reason,
+            detail: None,
+            reprieve: None,
+            work: None,
+        }))
     }
 
     /// A result that only degrades its check: probes still pass, and give this reason.
@@ -125,7 +133,7 @@ impl Failure {
 
     /// Says that this process is at fault and not its dependency, as when the app has leaked all
     /// connections of a pool. Such a failure [excuses](crate::Check::excused_by) no other check, and
-    /// the one-call set-up restarts a process that keeps having it.
+    /// `Service` restarts a process that keeps having it.
     #[must_use]
     pub fn self_inflicted(self) -> Self {
         self.of_kind(Kind::SelfInflicted)
@@ -156,6 +164,12 @@ impl Failure {
         self.kind() == Kind::SelfInflicted
     }
 
+    /// The routes and the kinds of job that a source of `Work` has named, worst first.
+    #[doc(hidden)]
+    pub fn named_work(&self) -> &[String] {
+        self.0.work.as_ref().map_or(&[], |work| &work.named)
+    }
+
     /// Like `detail`, for a text of ours that quotes only details which are blanked already. Handles
     /// make theirs at each reading, under a lock, where the search for secrets would be too slow.
     pub(crate) fn own_detail(mut self, detail: impl Display) -> Self {
@@ -163,8 +177,34 @@ impl Failure {
         self
     }
 
+    /// The `facts` are taken as in `own_detail`.
+    pub(crate) fn about_work(reason: &str, named: Vec<String>, facts: String) -> Self {
+        let (reason, facts) = (reason.into(), cut(facts, FACTS_LIMIT));
+        let (work, detail) = (Some(AboutWork { named, facts: facts.len() }), Some(facts));
+        Self(Arc::new(Inner { kind: Kind::Failed, reason, detail, reprieve: None, work }))
+    }
+
+    /// Says why it causes no restart. For `Work`, the detail then ends with that and with `advice`.
+    pub(crate) fn reprieved(mut self, reprieve: Reprieve, advice: &str) -> Self {
+        if let Some(facts) = self.facts() {
+            let detail = format!("{facts}. {}{advice}", reprieve.in_words(true));
+            Arc::make_mut(&mut self.0).detail = Some(cut(detail, DETAIL_LIMIT));
+        }
+        Arc::make_mut(&mut self.0).reprieve = Some(reprieve);
+        self
+    }
+
+    /// `None` unless it is about `Work`.
+    pub(crate) fn facts(&self) -> Option<&str> {
+        self.private_detail()?.get(..self.0.work.as_ref()?.facts)
+    }
+
+    pub(crate) fn reprieve(&self) -> Option<&Reprieve> {
+        self.0.reprieve.as_ref()
+    }
+
     pub(crate) fn excuse(&self) -> Option<&Excuse> {
-        self.0.excuse.as_ref()
+        if let Some(Reprieve::Excused(excuse)) = self.reprieve() { Some(excuse) } else { None }
     }
 
     pub(crate) fn kind(&self) -> Kind {
@@ -183,8 +223,8 @@ impl Failure {
             Excuse::JustBack(name) => format!("{self} (excused for now: {name} is back)"),
             Excuse::NotSeen(name) => format!("{self} (excused until {name} has answered)"),
         };
-        let (reason, excuse) = (cut(reason, REASON_LIMIT), Some(excuse));
-        Self(Arc::new(Inner { reason, excuse, ..Inner::clone(&self.0) }))
+        let inner = Inner { reason: cut(reason, REASON_LIMIT), ..Inner::clone(&self.0) };
+        Self(Arc::new(inner)).reprieved(Reprieve::Excused(excuse), "")
     }
 
     /// The reason and the detail, to be the detail of another failure.

@@ -3,8 +3,9 @@
 use std::time::SystemTime;
 
 use crate::clock::Moment;
-use crate::failure::{Excuse, Failure};
+use crate::failure::Failure;
 use crate::probe::Status;
+use crate::reprieve::Excuse;
 use crate::state::Verdict;
 
 pub(crate) const HISTORY_LENGTH: usize = 16;

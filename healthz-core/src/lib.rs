@@ -37,8 +37,10 @@ mod failure;
 mod measure;
 mod probe;
 pub mod reason;
+mod reprieve;
 
 mod source;
+mod trace;
 mod work;
 
 mod check;

@@ -37,8 +37,9 @@ impl Lifecycle {
         self.drained_at.get().is_some()
     }
 
-    pub(crate) fn was_draining_at(&self, moment: Moment) -> bool {
-        self.drained_at.get().is_some_and(|&drained_at| drained_at <= moment)
+    /// Never, until a drain has begun.
+    pub(crate) fn drained_at(&self) -> Moment {
+        self.drained_at.get().copied().unwrap_or(Moment::NEVER)
     }
 
     pub(crate) async fn draining(&self) {
@@ -88,8 +89,8 @@ impl Handle for Lifecycle {
         })
     }
 
-    fn changed(&self) -> &Notifier {
-        &self.changed
+    fn changed(&self) -> Option<&Notifier> {
+        Some(&self.changed)
     }
 }
 

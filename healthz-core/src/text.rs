@@ -1,6 +1,7 @@
 //! Keeps text from checks and requests short, and keeps it text.
 
 use std::fmt::{self, Display, Write};
+use std::time::Duration;
 
 const CUT_MARK: &str = "...";
 
@@ -54,5 +55,20 @@ impl<I: Iterator<Item: Display> + Clone> Display for Joined<I> {
             item.fmt(f)?;
         }
         Ok(())
+    }
+}
+
+/// Describes the first three of `worst`, and counts the rest.
+pub(crate) fn worst_few<T>(worst: &[T], describe: impl Fn(&T) -> String) -> String {
+    let rest = worst.len().checked_sub(4).map(|more| format!("and {} more", more + 1));
+    Joined(worst.iter().take(3).map(&describe).chain(rest), "; ").to_string()
+}
+
+/// Shows a time to the second, as in `1m 25s`.
+pub(crate) struct Seconds(pub(crate) Duration);
+
+impl Display for Seconds {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        humantime::format_duration(Duration::from_secs(self.0.as_secs())).fmt(f)
     }
 }

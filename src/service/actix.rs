@@ -1,25 +1,33 @@
 //! Serves an actix-web app.
 
+use std::cell::Cell;
 use std::io;
 use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
-use std::pin::{Pin, pin};
-use std::rc::Rc;
-use std::sync::atomic::AtomicBool;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
 
-use actix_web::body::{BodyStream, BoxBody, MessageBody};
+use actix_web::body::{BodySize, MessageBody};
 use actix_web::dev::{Service as _, ServiceFactory, ServiceRequest, ServiceResponse};
-use actix_web::http::StatusCode;
-use actix_web::http::header::CONTENT_TYPE;
 use actix_web::{App, Error, HttpServer};
+use futures_util::TryFutureExt;
 use futures_util::future::{Either, poll_immediate, select};
-use futures_util::{StreamExt, TryFutureExt, stream};
-use healthz_core::adapter::Download;
+use healthz_core::adapter::{Role, Token};
+use parking_lot::Mutex;
 use tokio::net::TcpSocket;
 use tokio::time::sleep;
 
-use super::Service;
-use super::stop::{LOOK_EVERY, Stop};
+use super::listener::connection_token;
+use super::{SERVER, Service};
+use crate::Work;
 use crate::actix::{HealthMiddleware, WorkMiddleware};
+
+/// `pause` returns before the thread that accepts has heard of it, and nothing says when it has.
+const TIME_TO_PAUSE: Duration = Duration::from_millis(20);
+
+/// The token of a connection, unless that is idle. actix-web closes an idle connection only when its
+/// worker stops, so a stop must not wait for one.
+struct Busy(Cell<Option<Token>>);
 
 impl Service {
     /// Serves the `App` of `factory` and the health routes on `address`, as [`run`](Self::run) runs a
@@ -47,22 +55,28 @@ impl Service {
         B: MessageBody + 'static,
     {
         let (watchdog, work) = (self.0.watchdog.clone(), self.work().clone());
-        let health = HealthMiddleware::new(self.endpoints().clone());
-        let stop = self.0.stop.clone();
+        let (health, workers) =
+            (HealthMiddleware::new(self.endpoints().clone()), Arc::new(Mutex::new(Vec::new())));
+        let (threads, service_health, connections) =
+            (workers.clone(), self.health().clone(), work.clone());
         let mut server = HttpServer::new(move || {
-            let (app, stop) = (factory(), Rc::new(stop.clone()));
+            let (app, work, service_health) = (factory(), work.clone(), service_health.clone());
             watchdog.attach();
-            app.wrap_fn(move |request, app| {
-                let stop = stop.clone();
-                app.call(request).map_ok(move |it| bound_stream(it.map_into_boxed_body(), &stop))
-            })
-            .wrap(WorkMiddleware::new(work.clone()))
-            .wrap(health.clone())
+            threads.lock().push(std::thread::current().id());
+            app.wrap_fn(|request, app| app.call(request).map_ok(|it| it.map_into_boxed_body()))
+                .wrap(WorkMiddleware::new(work.clone()))
+                .wrap(health.clone())
+                .wrap_fn(move |request, app| {
+                    let (work, health) = (work.clone(), service_health.clone());
+                    app.call(request)
+                        .inspect_ok(move |it| note_response(it, &work, health.is_draining()))
+                })
+        })
+        .on_connect(move |_, data| {
+            drop(data.insert(Busy(Some(connection_token(&connections)).into())))
         })
         // `shutdown_signal` would need version 4.11.
-        .disable_signals()
-        // Our limit must come first, and this one counts whole seconds.
-        .shutdown_timeout(self.0.stop.times.finish_limit.as_secs().saturating_add(1));
+        .disable_signals();
         // Only Linux lets a socket stop listening while the server still holds it.
         let mut listeners = Vec::new();
         if cfg!(target_os = "linux") {
@@ -75,33 +89,47 @@ impl Service {
         }
         let mut server = server.run();
 
-        let serve = async {
+        let (token, accepting) =
+            (self.work().hold(SERVER, Role::Task), connection_token(self.work()));
+        let serve = async move {
+            let _token = token;
             // The first poll blocks until every worker has made its app.
             if let Some(result) = poll_immediate(&mut server).await {
                 return result;
             }
             self.0.started.pass();
             let handle = server.handle();
-            let stop_after_the_work = async {
+            // Its own graceful stop looks only once a second, and drops a worker's jobs with its last
+            // connection. So our stop does the waiting.
+            let follow_the_stop = async move {
                 self.drained().await;
                 handle.pause().await;
                 // The thread that accepts would log an error if it were still listening.
-                sleep(LOOK_EVERY).await;
+                sleep(TIME_TO_PAUSE).await;
                 listeners.into_iter().for_each(refuse_connections);
-                // A handler may have spawned a job on its worker's runtime, which a stop would drop.
-                while self.work().open().iter().any(|open| open.count() > open.stuck()) {
-                    sleep(LOOK_EVERY).await;
-                }
-                handle.stop(true).await;
+                drop(accepting);
+                drop(self.0.server_has_ended.subscribe().wait_for(|&has_ended| has_ended).await);
+                // A handler may have spawned a job on its worker's runtime, which ends with the worker.
+                let workers = workers.lock().clone();
+                self.work().jobs_ended_on(&workers).await;
+                handle.stop(false).await;
             };
-            match select(server, pin!(stop_after_the_work)).await {
+            match select(server, pin!(follow_the_stop)).await {
                 Either::Left((result, _)) => result,
                 Either::Right(((), server)) => server.await,
             }
         };
-        // To actix-web, a WebSocket is a response that is still open, so the server waits for it.
-        self.supervise(serve, super::App::Server(&AtomicBool::new(false))).await
+        self.supervise(serve).await
     }
+}
+
+/// A small response is written at once, and its connection is then idle. After any other, and after
+/// each in a drain, which closes the connection, only the connection's end shows that it is written.
+fn note_response<B: MessageBody>(response: &ServiceResponse<B>, work: &Work, is_draining: bool) {
+    let Some(Busy(token)) = response.request().conn_data() else { return };
+    let is_small =
+        matches!(response.response().body().size(), BodySize::None | BodySize::Sized(..65_536));
+    token.set((is_draining || !is_small).then(|| connection_token(work)));
 }
 
 /// As `HttpServer::bind` does, but that keeps its sockets to itself.
@@ -130,18 +158,4 @@ fn refuse_connections(listener: TcpListener) {
         .shutdown(std::net::Shutdown::Both);
     #[cfg(not(target_os = "linux"))]
     drop(listener);
-}
-
-/// Ends an event stream or a WebSocket once it has had its time in a stop.
-fn bound_stream(response: ServiceResponse, stop: &Stop) -> ServiceResponse {
-    let content_type = response.headers().get(CONTENT_TYPE).map(AsRef::as_ref);
-    if response.status() != StatusCode::SWITCHING_PROTOCOLS
-        && !Download::is_event_stream(content_type)
-    {
-        return response;
-    }
-    response.map_body(|_, mut body| {
-        let chunks = stream::poll_fn(move |cx| Pin::new(&mut body).poll_next(cx));
-        BoxBody::new(BodyStream::new(chunks.take_until(stop.streams_end())))
-    })
 }

@@ -1,24 +1,24 @@
 //! Serves an axum app.
 
+use std::convert::Infallible;
 use std::fmt::Debug;
+use std::future::ready;
 use std::io;
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::SeqCst;
 
 use axum::Router;
-use axum::body::Body;
+use axum::extract::{ConnectInfo, Request};
 use axum::response::Response;
-use axum::serve::{Listener, ListenerExt};
-use futures_util::StreamExt;
+use axum::serve::{self, IncomingStream};
+use futures_util::TryFutureExt;
 use futures_util::future::{Either, select};
-use healthz_core::adapter::Download;
-use http::StatusCode;
-use http::header::CONTENT_TYPE;
-use tower::util::MapResponse;
+use healthz_core::adapter::{Download, Role};
+use http::{StatusCode, Version};
+use tower::{Service as _, service_fn};
 
-use super::{App, Service};
+use super::listener::Shared;
+use super::{Listener, SERVER, Service};
 use crate::axum::HealthLayer;
 use crate::tower::WorkLayer;
 
@@ -32,42 +32,46 @@ impl Service {
     /// Those of `run`.
     pub async fn serve_axum<L>(&self, listener: L, app: Router) -> io::Result<()>
     where
-        L: Listener<Addr: Clone + Debug + Sync + 'static>,
+        L: serve::Listener<Addr: Clone + Debug + Sync + 'static>,
     {
-        let has_upgraded = Arc::new(AtomicBool::new(false));
-        // Shared, since the server clones its service for each request.
-        let shared = Arc::new((self.0.stop.clone(), has_upgraded.clone()));
-        let bound_streams = move |response: Response| {
-            let (stop, has_upgraded) = &*shared;
-            if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-                has_upgraded.store(true, SeqCst);
-            }
-            match Download::is_event_stream(response.headers().get(CONTENT_TYPE).map(AsRef::as_ref))
-            {
-                true => response.map(|it| {
-                    Body::from_stream(it.into_data_stream().take_until(stop.streams_end()))
-                }),
-                false => response,
-            }
-        };
-        let app: Router = app.layer(WorkLayer::new(self.work().clone())).with_state(());
-        let app =
-            HealthLayer::new(self.endpoints().clone()).around(MapResponse::new(app, bound_streams));
-        // axum gives `ConnectInfo` for every kind of listener only once that has been tapped.
-        let server = axum::serve(
-            listener.tap_io(|_| ()),
-            app.into_make_service_with_connect_info::<L::Addr>(),
-        );
-        let server = pin!(server.with_graceful_shutdown(self.drained()).into_future());
+        let app = app.layer(WorkLayer::new(self.work().clone()));
+        let app = HealthLayer::new(self.endpoints().clone()).around(app);
+        let for_connection = service_fn(move |incoming: IncomingStream<'_, Listener<L>>| {
+            let (mut app, address) = (app.clone(), incoming.remote_addr().clone());
+            let connection = incoming.io().shared.clone();
+            // The layer is always ready, so it need not be asked.
+            ready(Ok::<_, Infallible>(service_fn(move |mut request: Request| {
+                request.extensions_mut().insert(ConnectInfo(address.clone()));
+                let (connection, version) = (connection.clone(), request.version());
+                app.call(request).map_ok(move |it| hand_over(it, version, &connection))
+            })))
+        });
+        let server = axum::serve(self.listener(listener), for_connection);
+        let server = server.with_graceful_shutdown(self.drained()).into_future();
 
-        // The thread of `main` accepts the connections, and it can block while the workers go on.
-        let watched = async {
-            match select(server, pin!(self.0.watchdog.ticker())).await {
+        let token = self.work().hold(SERVER, Role::Task);
+        let serve = async move {
+            let _token = token;
+            // The thread of `main` accepts the connections, and it can block while the workers go on.
+            match select(pin!(server), pin!(self.0.watchdog.ticker())).await {
                 Either::Left((result, _)) => result,
                 Either::Right(((), server)) => server.await,
             }
         };
         self.0.started.pass();
-        self.supervise(watched, App::Server(&has_upgraded)).await
+        self.supervise(serve).await
     }
+}
+
+/// Gives a long response to its connection, which knows when that has really ended.
+fn hand_over(mut response: Response, version: Version, connection: &Shared) -> Response {
+    match response.extensions_mut().remove::<Arc<Download>>() {
+        Some(it) if response.status() == StatusCode::SWITCHING_PROTOCOLS => {
+            drop(connection.upgrade.set(it))
+        }
+        // Over HTTP/2, a flush says nothing about any one response.
+        Some(it) if version <= Version::HTTP_11 => *connection.response.lock() = Some(it),
+        _ => {}
+    }
+    response
 }

@@ -7,10 +7,11 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::select;
 use healthz_core::adapter::{flush_log, log};
-use tokio::sync::{Mutex, Notify};
+use tokio::sync::{Mutex, Notify, watch};
 
 use super::environment::{self, Address, Environment, STUCK_LIMIT, variable};
-use super::stop::{Stop, StopTimes};
+use super::exit::Exit;
+use super::times::StopTimes;
 use super::{Parts, Service};
 use crate::server::{Answers, HealthServer, Metrics, ask_and_exit, paths_if_asked};
 use crate::{Check, ConfigError, Endpoints, Flag, Health, Watchdog, Work};
@@ -38,7 +39,7 @@ impl Service {
     /// Starts to declare one. Its name shows on the status page and in health-json. Its version and
     /// the name of its host show there too, but are [private details](crate::Details).
     ///
-    /// Call it at the top of `main`. If the program's first argument is `healthcheck`, it
+    /// Call it at the top of `main`, before you parse the arguments. If the program's first argument is `healthcheck`, it
     /// [asks the running instance](crate::server::healthcheck) for `/startupz` and `/livez`, and
     /// **exits**. It asks at `HEALTHZ_ADDR` or else at `ADDR`, and accepts only our own routes.
     pub fn builder(name: impl Display, version: impl Display) -> ServiceBuilder {
@@ -160,12 +161,13 @@ impl ServiceBuilder {
             true => Environment::read()?,
             false => Environment::with_times(StopTimes {
                 drain_delay: Duration::ZERO,
-                ..StopTimes::USUAL
+                ..StopTimes::ELSEWHERE
             }),
         };
 
         let started = Flag::new();
         let watchdog = Watchdog::runtime(environment.runtime_limit.unwrap_or(Duration::MAX));
+        watchdog.blame(&work);
         let built_in = [
             Check::startup("started", started.clone()).describe("The app has begun to serve."),
             // A start-up may block the runtime, as a synchronous migration does.
@@ -212,13 +214,13 @@ impl ServiceBuilder {
             // second SIGTERM would end the process while it finishes its requests.
             drained = select(drained, signalled).map(std::mem::forget).boxed();
         }
-        let stop = Stop::new(times, drained);
+        let exit = Arc::new(Exit::default());
         if owns_process {
             let no_thread = |error| ConfigError::new(format!("cannot start a thread: {error}"));
             if let Some(grace) = environment.exit_unless_live {
                 health.exit_unless_live(grace).map_err(no_thread)?;
             }
-            stop.exit_when_overdue(&health, &work).map_err(no_thread)?;
+            exit.clone().when_overdue(times, &health, &work).map_err(no_thread)?;
         }
 
         Ok(Service(Arc::new(Parts {
@@ -232,7 +234,10 @@ impl ServiceBuilder {
             runtime,
             tasks: Default::default(),
             stop_asked: asked,
-            stop,
+            times,
+            drained: drained.shared(),
+            server_has_ended: watch::Sender::new(false),
+            exit,
             _dedicated_port: dedicated_port,
         })))
     }

@@ -9,7 +9,7 @@ use std::{fmt, io, vec};
 use healthz_core::adapter::log;
 use serde_json::{Value, json};
 
-use super::stop::StopTimes;
+use super::times::StopTimes;
 use crate::{ConfigError, Settings};
 
 const PREFIX: &str = "HEALTHZ_";
@@ -43,10 +43,7 @@ impl Environment {
     }
 
     pub(super) fn read() -> Result<Self, ConfigError> {
-        let is_hasty =
-            ["FLY_APP_NAME", "NOMAD_ALLOC_ID"].into_iter().any(|name| variable(name).is_some());
-        let mut environment =
-            Self::with_times(if is_hasty { StopTimes::HASTY } else { StopTimes::USUAL });
+        let mut environment = Self::with_times(StopTimes::of_host(|name| variable(name).is_some()));
         // Sorted, so that the same environment always gives the same error.
         for (name, value) in std::env::vars_os().collect::<BTreeMap<_, _>>() {
             let (name, value) = (name.to_string_lossy(), value.to_string_lossy());
@@ -77,7 +74,7 @@ impl Environment {
         match key {
             "ADDR" => self.address = Some(Address(value.into())),
             "DRAIN_DELAY" => self.times.drain_delay = Settings::parse_duration(value)?,
-            "FINISH_LIMIT" => self.times.finish_limit = Settings::parse_duration(value)?,
+            "FINISH_LIMIT" => self.times.finish_limit = Some(Settings::parse_duration(value)?),
             "RUNTIME_LIMIT" => self.runtime_limit = limit_or_off(value)?,
             "STUCK_LIMIT" => self.stuck_limit = limit_or_off(value)?,
             "EXIT_UNLESS_LIVE" => self.exit_unless_live = limit_or_off(value)?,

@@ -1,4 +1,4 @@
-//! A production set-up in one call, for axum, actix-web or a future of your own.
+//! The whole set-up for production, for axum, actix-web or a future of your own.
 //!
 //! ```no_run
 //! use axum::{Router, routing::get};
@@ -19,7 +19,7 @@
 //! # }
 //! ```
 //!
-//! The manual's page "The one-call set-up" lists the checks that it adds, the `HEALTHZ_*` variables,
+//! The manual's page "Service" lists the checks that it adds, the `HEALTHZ_*` variables,
 //! and the times of a stop.
 
 #[cfg(feature = "actix")]
@@ -28,32 +28,43 @@ mod actix;
 mod axum;
 mod builder;
 mod environment;
+mod exit;
 mod leaks;
+mod listener;
 mod stop;
+mod ticker;
+mod times;
 
-use std::future::pending;
+use std::convert::Infallible;
 use std::io;
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use futures_util::future::{Either, select};
-use healthz_core::adapter::{flush_log, log};
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Either, Shared, select};
+use healthz_core::adapter::{Role, flush_log, log};
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 
 pub use self::builder::ServiceBuilder;
-use self::stop::{Running, Stop};
+use self::exit::Exit;
+pub use self::listener::{Connection, Listener};
+pub use self::ticker::Ticker;
+use self::times::StopTimes;
 use crate::server::HealthServer;
 use crate::{Check, ConfigError, Endpoints, Failure, Flag, Health, Watchdog, Work};
+
+/// The name of the task that is a server of ours.
+#[cfg(any(feature = "actix", feature = "axum"))]
+const SERVER: &str = "server";
 
 /// The health of a whole process, from its start to its exit. Clones are cheap and share everything.
 ///
 /// After SIGTERM, Ctrl-C or [`stop`](Self::stop) it drains, and waits for the open work. If `main`
-/// has not returned half a second after the finish limit, it **ends the process**. The code is 0 if
+/// has not returned 1.5 s after the finish limit, it **ends the process**. The code is 0 if
 /// the app had been stopped without an error, and 1 if not, as when its runtime is blocked. An app that
 /// returns an error by itself starts the same countdown.
 #[derive(Clone, Debug)]
@@ -72,17 +83,13 @@ struct Parts {
     runtime: tokio::runtime::Handle,
     tasks: Mutex<JoinSet<()>>,
     stop_asked: Arc<Notify>,
-    stop: Stop,
+    times: StopTimes,
+    /// Resolves when the drain delay is over.
+    drained: Shared<BoxFuture<'static, ()>>,
+    /// Its connections have ended, or have been cut.
+    server_has_ended: watch::Sender<bool>,
+    exit: Arc<Exit>,
     _dedicated_port: Option<HealthServer>,
-}
-
-/// What kind of future the service runs.
-enum App<'a> {
-    Future,
-    /// One of our servers. The flag says that it has upgraded a connection, which it then does not
-    /// wait for.
-    #[cfg_attr(not(any(feature = "actix", feature = "axum")), expect(dead_code))]
-    Server(&'a AtomicBool),
 }
 
 impl Service {
@@ -104,8 +111,10 @@ impl Service {
     /// Spawns a task that should run for as long as the service does, and adds a liveness check of
     /// this name. That fails if the task ends or panics before a drain. An error goes to the log.
     ///
-    /// A stop waits for the task's open [jobs](Work::run). If it has none, it gets as long as an
-    /// event stream to end, and is then dropped. So it is with the last clone of the `Service`.
+    /// A stop waits until the task returns. So it must leave by itself: when its channel closes, at
+    /// [`Health::draining`], or after the last tick of a [`ticker`](Self::ticker). If it fails, panics
+    /// or outlasts the finish limit, the stop is an error. The task is dropped if the last clone of the
+    /// `Service` is.
     ///
     /// # Errors
     ///
@@ -115,10 +124,11 @@ impl Service {
         name: &str,
         task: impl Future<Output = Result<(), Failure>> + Send + 'static,
     ) -> Result<(), ConfigError> {
-        let check = name.to_owned();
+        let (check, token) = (name.to_owned(), self.work().hold(name, Role::Task));
         let (task, alive) = Watchdog::task(async move {
-            if let Err(failure) = task.await {
-                let detail = failure.private_detail().unwrap_or(failure.reason()).to_owned();
+            let task = task
+                .map(|it| it.map_err(|it| it.private_detail().unwrap_or(it.reason()).to_owned()));
+            if let Err(detail) = token.run(task).await {
                 log(move || tracing::warn!(target: "healthz", %check, ?detail, "task failed"));
             }
         });
@@ -136,72 +146,64 @@ impl Service {
     /// Resolves when the drain delay is over: the cue for a server to stop accepting. A worker has
     /// no balancer to wait for, so its cue is [`Health::draining`].
     pub fn drained(&self) -> impl Future<Output = ()> + Send + use<> {
-        self.0.stop.drained()
+        self.0.drained.clone()
     }
 
     /// Passes the check `started`, and runs `app`, such as a worker's loop or a tonic server.
     ///
     /// It returns when `app`, the [spawned tasks](Self::spawn) and the open [work](Self::work) have
-    /// ended, or have had their time in a stop. Once `app` has ended, the service is not ready.
+    /// ended, or at the finish limit of a stop. Once `app` has ended, the service is not ready. Give a
+    /// server a [`listener`](Self::listener), and stop it at [`drained`](Self::drained).
     ///
     /// # Errors
     ///
-    /// The error of `app`. Otherwise an [`io::Error`] if the stop has cut off a request or a job, or
-    /// if the service was not live, so that a host which restarts only failures restarts it.
+    /// The error of `app`. Otherwise an [`io::Error`] if the stop has cut off `app`, a request, a job or
+    /// a task, or if a job or a task has failed during the stop. It is also an error if the service was
+    /// not live, so that a host which restarts only failures restarts it.
     pub async fn run<E: From<io::Error>>(
         &self,
         app: impl Future<Output = Result<(), E>>,
     ) -> Result<(), E> {
         self.0.started.pass();
-        self.supervise(app, App::Future).await
+        let app = self.work().hold(stop::RUN, Role::Task).run(app.map(Ok::<_, Infallible>));
+        self.supervise(app.map(|Ok(result)| result)).await
     }
 
+    /// Polls `app` beside the stop, and drops it as soon as it has returned.
     async fn supervise<E: From<io::Error>>(
         &self,
         app: impl Future<Output = Result<(), E>>,
-        kind: App<'_>,
     ) -> Result<(), E> {
-        let Parts { health, work, stop, tasks, .. } = &*self.0;
-        stop.has_served.store(true, SeqCst);
+        let Parts { health, work, exit, tasks, .. } = &*self.0;
+        exit.has_served.store(true, SeqCst);
         let mut leaks = JoinSet::new();
         leaks.spawn(leaks::watch(health.clone(), work.clone(), self.0.stuck_limit));
+        // A second signal ends a process in which nothing has awaited the drain.
+        self.drained().now_or_never();
 
-        let (mut result, has_ended, ended) = (Ok(()), AtomicBool::new(false), Notify::new());
-        let app = async {
-            // Beside the app, since a second signal ends a process in which nothing awaits the drain.
-            result = match select(pin!(app), pin!(self.drained())).await {
-                Either::Left((result, _)) => result,
-                Either::Right(((), app)) => app.await,
-            };
-            has_ended.store(true, SeqCst);
-            health.drain();
-            ended.notify_one();
-            pending().await
-        };
-        let running = || {
-            let (mut tasks, is_running) = (tasks.lock(), !has_ended.load(SeqCst));
-            while tasks.try_join_next().is_some() {}
-            let server =
-                if let App::Server(has_upgraded) = kind { Some(has_upgraded) } else { None };
-            Running {
-                server: is_running && server.is_some(),
-                future: is_running && server.is_none(),
-                background: !tasks.is_empty() || server.is_some_and(|it| it.load(SeqCst)),
+        let ended = Notify::new();
+        let stop = pin!(stop::stop(&self.0, ended.notified()));
+        let (result, (began, stopped)) = match select(Box::pin(app), stop).await {
+            Either::Left((result, stop)) => {
+                health.drain();
+                ended.notify_one();
+                (result, stop.await)
             }
+            Either::Right((stopped, _)) => (Ok(()), stopped),
         };
-        let finish = async {
-            select(pin!(health.stopping()), pin!(ended.notified())).await;
-            stop.finish(health, work, running).await
-        };
-        let finished = select(pin!(app), pin!(finish)).await.factor_first().0;
-
         tasks.lock().abort_all();
-        let result = result.and(finished.map_err(E::from));
-        let _ = stop.has_ended_well.set(result.is_ok());
-        if result.is_err() {
-            stop.failed.notify_one();
-        }
+
+        let took = Duration::from_millis(began.elapsed().as_millis() as u64);
+        let app_error = result.is_err().then(|| "the app has returned an error".to_owned());
+        let error = stopped.as_ref().err().map(io::Error::to_string).or(app_error);
+        exit.note_result(error.is_none());
+        log(move || match error {
+            None => tracing::info!(target: "healthz", ?took, "stopped cleanly"),
+            Some(error) => {
+                tracing::error!(target: "healthz", ?took, ?error, "stopped with an error")
+            }
+        });
         flush_log();
-        result
+        result.and(stopped.map_err(E::from))
     }
 }

@@ -1,192 +1,144 @@
-//! From the signal to the exit: what a stop waits for, and for how long.
+//! From the signal to the return: what a stop waits for, and for how long.
+//!
+//! Each request, stream, connection, job and task holds a token of the service's `Work`. A phase ends
+//! when the tokens that it waits for are gone, or at its deadline.
 
 use std::io;
 use std::pin::pin;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, Shared, select};
-use healthz_core::adapter::{flush_log, log, spawn_with_runtime};
-use tokio::sync::Notify;
-use tokio::time::{Instant, sleep};
+use futures_util::future::{Either, join, select};
+use healthz_core::adapter::{Role, log};
+use tokio::time::{Instant, sleep, timeout};
 
-use crate::{Health, OpenWork, Probe, Work};
+use super::Parts;
+use super::times::LAST_TURN;
+use crate::{Probe, Work};
 
-pub(super) const LOOK_EVERY: Duration = Duration::from_millis(20);
-/// For a task to take up the job that the last request has queued, or for a response to leave.
-const TIME_TO_SETTLE: Duration = Duration::from_millis(250);
-/// For `main` to return, once the app has been cut off.
-const TIME_TO_RETURN: Duration = Duration::from_millis(500);
+/// The name of the task that is the future of `run`.
+pub(super) const RUN: &str = "run";
+/// What ends within this time is not worth a line in the log.
+const MOMENT: Duration = Duration::from_millis(100);
+/// Over HTTP/2, no server says when the last frames of a response have left, so they get this long.
+const LINGER: Duration = Duration::from_millis(250);
 
-#[derive(Clone, Copy, Debug)]
-pub(super) struct StopTimes {
-    pub(super) drain_delay: Duration,
-    /// How long after the delay requests and jobs may take, and how long what never ends may.
-    pub(super) finish_limit: Duration,
-    pub(super) endless_limit: Duration,
-}
+/// Waits for a stop, and takes it through its phases. The caller polls the app meanwhile, and
+/// `app_ended` resolves when that has returned. The error says what is lost.
+pub(super) async fn stop(
+    service: &Parts,
+    app_ended: impl Future<Output = ()>,
+) -> (Instant, io::Result<()>) {
+    let Parts { health, work, times, .. } = service;
+    let app_ended = app_ended.shared();
+    first(health.stopping(), app_ended.clone()).await;
+    let began = Instant::now();
 
-impl StopTimes {
-    /// The whole fits the 30 s of Kubernetes and ECS, and what never ends fits Docker's 10 s.
-    pub(super) const USUAL: Self = Self::in_seconds(5, 20, 4);
-    /// Fly and Nomad kill a process after 5 s.
-    pub(super) const HASTY: Self = Self::in_seconds(2, 20, 2);
-
-    const fn in_seconds(drain_delay: u64, finish_limit: u64, endless_limit: u64) -> Self {
-        Self {
-            drain_delay: Duration::from_secs(drain_delay),
-            finish_limit: Duration::from_secs(finish_limit),
-            endless_limit: Duration::from_secs(endless_limit),
+    // 1. The delay. If the app has ended by itself, there was no signal, and there is no delay.
+    let has_delay = health.stopping().now_or_never().is_some();
+    let delay = async {
+        if has_delay {
+            service.drained.clone().await;
         }
-    }
+        Instant::now()
+    };
+    let delay = delay.shared();
+    let after_delay =
+        |time: Duration| delay.clone().then(move |at| sleep(time.saturating_sub(at.elapsed())));
+    let (live, _) = join(health.report(Probe::Live), first(delay.clone(), app_ended)).await;
 
-    fn endless(self) -> Duration {
-        self.endless_limit.min(self.finish_limit.saturating_sub(TIME_TO_SETTLE))
-    }
-}
-
-/// What is still running, beside the open work.
-#[derive(Clone, Copy)]
-pub(super) struct Running {
-    /// A server of ours, which ends by itself once its last response has left.
-    pub(super) server: bool,
-    /// The future that was given to `run`.
-    pub(super) future: bool,
-    /// A spawned task, or perhaps a WebSocket.
-    pub(super) background: bool,
-}
-
-#[derive(Clone, Debug)]
-pub(super) struct Stop {
-    pub(super) times: StopTimes,
-    drained: Shared<BoxFuture<'static, ()>>,
-    pub(super) has_served: Arc<AtomicBool>,
-    /// Whether the call that served the app has returned `Ok`.
-    pub(super) has_ended_well: Arc<OnceLock<bool>>,
-    /// That call has returned an error, so the process should end even without a signal.
-    pub(super) failed: Arc<Notify>,
-}
-
-impl Stop {
-    pub(super) fn new(times: StopTimes, drained: BoxFuture<'static, ()>) -> Self {
-        let (has_served, has_ended_well, failed) = Default::default();
-        Self { times, drained: drained.shared(), has_served, has_ended_well, failed }
-    }
-
-    pub(super) fn drained(&self) -> impl Future<Output = ()> + Send + use<> {
-        self.drained.clone()
-    }
-
-    /// Resolves when an event stream has had its time.
-    #[cfg(any(feature = "actix", feature = "axum"))]
-    pub(super) fn streams_end(&self) -> impl Future<Output = ()> + Send + use<> {
-        let limit = self.times.endless();
-        self.drained().then(move |()| sleep(limit))
-    }
-
-    /// Call it when a drain has begun. It waits for the open work, and its error says what is lost.
-    pub(super) async fn finish(
-        &self,
-        health: &Health,
-        work: &Work,
-        running: impl Fn() -> Running,
-    ) -> io::Result<()> {
-        // This also brings `OpenWork::stuck` up to date.
-        let live = health.report(Probe::Live).await;
-        let at_first = work.open();
-        // What gets stuck only during the stop may yet end within the limit, unless it joins a deadlock.
-        let is_awaited = |open: &&OpenWork| {
-            let earlier = at_first.iter().find(|earlier| earlier.name() == open.name());
-            let were_stuck = earlier.map_or(0, OpenWork::stuck);
-            open.count()
-                > if live.is_healthy() { open.stuck().min(were_stuck) } else { open.stuck() }
-        };
-        // If the app has ended by itself, there is no signal and so no delay.
-        let has_delay = health.stopping().now_or_never().is_some();
-        let (mut drained_at, mut busy_at, mut told) = (None, Instant::now(), None::<Instant>);
-        let (open, running) = loop {
-            if !has_delay || self.drained().now_or_never().is_some() {
-                drained_at.get_or_insert_with(Instant::now);
-            }
-            let has_passed = |limit| drained_at.is_some_and(|at: Instant| at.elapsed() >= limit);
-            let (open, running) = (work.open(), running());
-            let awaited = names(open.iter().filter(is_awaited));
-            if !awaited.is_empty() {
-                busy_at = Instant::now();
-            }
-            let has_idled = |time| busy_at.elapsed() >= time;
-            let endless = self.times.endless();
-            let app_is_done = match (running.server, running.future) {
-                (false, false) => true,
-                // What is open and not awaited is stuck, so the app that holds it will never end.
-                _ if !open.is_empty() => has_passed(TIME_TO_SETTLE) && has_idled(TIME_TO_SETTLE),
-                // A server waits for a client that has stalled, too. The end of a response may still
-                // be on its way, and its event streams end only at `endless`.
-                (true, _) => has_passed(endless + TIME_TO_SETTLE) && has_idled(endless),
-                (_, true) => has_passed(endless) && has_idled(TIME_TO_SETTLE),
-            };
-            let rest_is_done =
-                !running.background || (has_passed(endless) && has_idled(TIME_TO_SETTLE));
-            let is_done = awaited.is_empty() && app_is_done && rest_is_done;
-            if is_done || has_passed(self.times.finish_limit) {
-                break (open, running);
-            }
-            // A host with less patience kills the process first, and this line then says what it cut.
-            let is_news = told.is_none_or(|at| at.elapsed() >= Duration::from_secs(2));
-            if is_news && drained_at.is_some() && !awaited.is_empty() {
-                told = Some(Instant::now());
-                log(
-                    move || tracing::info!(target: "healthz", work = ?awaited, "waiting for open work"),
-                );
-            }
-            sleep(LOOK_EVERY).await;
-        };
-
-        let lost = names(open.iter().filter(|open| !open.is_ignored()));
-        if !open.is_empty() || running.server {
-            let work = if open.is_empty() { "connections".into() } else { names(open.iter()) };
+    // 2. The server stops accepting, and its connections end.
+    let only_streams_are_left = async {
+        after_delay(times.stream_limit().saturating_sub(LINGER)).await;
+        work.ended(&[Role::Request]).await;
+        sleep(LINGER).await;
+        work.ended(&[Role::Request]).await;
+    };
+    let deadline = first(only_streams_are_left, after_delay(times.finish_limit()));
+    let mut lost = Vec::new();
+    if !first(wait_for(work, &[Role::Request, Role::Stream, Role::Connection]), deadline).await {
+        lost.extend(names(work, &[Role::Request]));
+        if let Some(work) = names(work, &[Role::Stream, Role::Connection]) {
             log(
-                move || tracing::warn!(target: "healthz", ?work, "cutting off what has not finished"),
+                move || tracing::warn!(target: "healthz", ?work, "closing the streams and connections that have not ended"),
             );
         }
-        match (lost.is_empty(), live.is_healthy()) {
-            (false, _) => Err(io::Error::other(format!("the stop has cut off {lost}"))),
-            (_, false) => {
-                Err(io::Error::other(format!("stopped while not live: {}", live.reason())))
-            }
-            _ => Ok(()),
-        }
+    }
+    work.cut();
+    service.server_has_ended.send_replace(true);
+
+    // 3. The server drops the app, which closes the channels that it held, and the tasks end.
+    let deadline = async {
+        let trace = async {
+            join(after_delay(times.stream_limit()), sleep(LAST_TURN / 2)).await;
+            work.trace(&[Role::Job, Role::Task]);
+        };
+        join(trace, join(after_delay(times.finish_limit()), sleep(LAST_TURN))).await
+    };
+    // A request that the second phase has given up is lost already.
+    let roles = &[Role::Request, Role::Job, Role::Task][lost.len()..];
+    if !first(wait_for(work, roles), deadline).await {
+        lost.extend(names(work, roles));
     }
 
-    /// Ends the process from a thread of its own. A blocked runtime cannot keep the limit, and one
-    /// that is dropped waits for its blocking tasks.
-    pub(super) fn exit_when_overdue(&self, health: &Health, work: &Work) -> io::Result<()> {
-        let (this, work, stopping) = (self.clone(), work.clone(), health.stopping());
-        let exit = async move {
-            let StopTimes { drain_delay, finish_limit, .. } = this.times;
-            select(pin!(stopping), pin!(this.failed.notified())).await;
-            sleep(drain_delay.saturating_add(this.times.endless())).await;
-            // A start-up that hangs is like a task that has no job open.
-            if this.has_served.load(SeqCst) || !work.open().is_empty() {
-                sleep(finish_limit - this.times.endless()).await;
-            }
-            sleep(TIME_TO_RETURN).await;
-            let work = names(work.open().iter());
-            log(
-                move || tracing::warn!(target: "healthz", ?work, "exiting: the process has not ended in time"),
-            );
-            flush_log();
-            std::process::exit(i32::from(this.has_ended_well.get() != Some(&true)));
-        };
-        spawn_with_runtime("healthz-exit", || Ok(((), exit)))
+    let mut problems = Vec::new();
+    if !lost.is_empty() {
+        let (lost, has_task) = (lost.join(", "), names(work, &[Role::Task]).is_some());
+        let advice = if has_task { format!(". {}", advice(Role::Task)) } else { String::new() };
+        problems.push(format!("the stop has cut off {lost}{advice}"));
+        log(
+            move || tracing::warn!(target: "healthz", work = ?lost, "cutting off what has not finished"),
+        );
+    }
+    match live.is_healthy() {
+        true => problems.extend(work.failures_in_drain(health)),
+        false => problems.push(format!("stopped while not live: {}", live.reason())),
+    }
+    (began, if problems.is_empty() { Ok(()) } else { Err(io::Error::other(problems.join("; "))) })
+}
+
+/// Waits for one of two futures. True if that is `event`.
+async fn first(event: impl Future, other: impl Future) -> bool {
+    matches!(select(pin!(event), pin!(other)).await, Either::Left(_))
+}
+
+/// Resolves when the tokens with these roles are gone. A host with less patience kills the process
+/// before that, and the lines that this writes then say what it has cut.
+async fn wait_for(work: &Work, roles: &[Role]) {
+    if timeout(MOMENT, work.ended(roles)).await.is_ok() {
+        return;
+    }
+    for &role in roles {
+        if let (Some(work), advice) = (names(work, &[role]), advice(role)) {
+            log(move || tracing::info!(target: "healthz", ?work, advice, "waiting for open work"));
+        }
+    }
+    work.ended(roles).await;
+}
+
+/// How to make the wait for it end sooner.
+fn advice(role: Role) -> &'static str {
+    match role {
+        Role::Request => "If it may never end, as a long poll, give its route to `work.ignore`",
+        Role::Stream => "A stream ends sooner if its handler says goodbye at `service.drained()`",
+        Role::Connection => "A connection with no request in it is closed with the streams",
+        Role::Job => "If a job needs longer, raise HEALTHZ_FINISH_LIMIT and the host's grace",
+        _ => {
+            "A task must return by itself. If it reads a channel, a clone of the sender may be left, \
+             as in `main`. A loop can leave at `health.draining()`, or use `service.ticker`. A server \
+             under `run` needs `service.listener` and `service.drained()`"
+        }
     }
 }
 
-/// Such as `GET /report (2), mail (1)`.
-fn names<'a>(open: impl Iterator<Item = &'a OpenWork>) -> String {
-    let names: Vec<_> = open.take(20).map(|it| format!("{} ({})", it.name(), it.count())).collect();
-    names.join(", ")
+/// Such as `GET /report (2), mail (1), the task mailer`. `None` if nothing with these roles is open.
+pub(super) fn names(work: &Work, roles: &[Role]) -> Option<String> {
+    let open =
+        roles.iter().flat_map(|&role| work.open_as(&[role]).into_iter().map(move |it| (role, it)));
+    let names = open.take(20).map(|(role, open)| match (role, open.name()) {
+        (Role::Task, RUN) => "the future of `run`".into(),
+        (Role::Task, name) => format!("the task {name}"),
+        (_, name) => format!("{name} ({})", open.count()),
+    });
+    Some(names.collect::<Vec<_>>().join(", ")).filter(|names| !names.is_empty())
 }

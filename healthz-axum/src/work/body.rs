@@ -1,4 +1,4 @@
-//! Sees when a request waits for its client's body, and until when a response is being streamed.
+//! Sees when a request waits for its client's body, and what becomes of a long response.
 //!
 //! Routers and clients each take one type of body, so the layer must not change that type. It can
 //! therefore watch only the types that can hold any other body: axum's and tonic's.
@@ -6,14 +6,21 @@
 #![cfg_attr(not(any(feature = "axum", feature = "tonic")), allow(unused))]
 
 use std::any::Any;
+use std::fmt::Display;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
+use healthz_core::Failure;
 use healthz_core::adapter::{Download, RequestJob, Upload};
+use healthz_core::reason::ERROR;
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE, TRANSFER_ENCODING};
-use http::{HeaderMap, Method, Request};
+use http::response::Parts;
+use http::{Method, Request, Response, StatusCode};
 use http_body::{Body, Frame, SizeHint};
+
+use super::status::{IsFailure, describe, grpc_status, is_grpc, status};
 
 /// A server takes each frame whole, and drops the body after the last. So a download is given out in
 /// parts of this size, or a large one would count as sent while it still sat in a buffer.
@@ -46,60 +53,137 @@ pub(super) fn watch_upload(body: &mut dyn Any, job: &RequestJob) {
     watch(body, |_| job.upload().map(Watcher::Upload));
 }
 
+/// Keeps a long response open until it has been sent. The head gets its `Download` too, so that the
+/// connection can hold that for longer: until the last byte is written, or for all of a WebSocket.
 #[inline]
-pub(super) fn watch_download(body: &mut dyn Any, headers: &HeaderMap, job: &RequestJob) {
-    let download = || job.download(headers.get(CONTENT_TYPE).map(|value| value.as_bytes()));
-    // A small body fits the socket's buffer, and is not worth an allocation.
-    let is_long = |size: SizeHint| size.exact().is_none_or(|size| size > PART as u64);
-    watch(body, |size| is_long(size).then(download)?.map(Watcher::Download));
+pub(super) fn watch_download(
+    head: &mut Parts,
+    body: &mut dyn Any,
+    job: &mut RequestJob,
+    is_grpc_call: bool,
+    is_failure: &Option<Arc<IsFailure>>,
+) {
+    let mut download = |head: &mut Parts, has_trailers| {
+        let content_type = head.headers.get(CONTENT_TYPE).map(|value| value.as_bytes());
+        let download = Arc::new(job.download(head.status.as_u16(), content_type, has_trailers)?);
+        head.extensions.insert(download.clone());
+        Some(download)
+    };
+    if head.status == StatusCode::SWITCHING_PROTOCOLS {
+        return drop(download(head, false));
+    }
+    let has_trailers = is_grpc_call
+        && head.status.is_success()
+        && is_grpc(&head.headers)
+        && grpc_status(&head.headers).is_none();
+    watch(body, |size| {
+        let call = has_trailers.then(|| Call { is_failure: is_failure.clone(), has_data: false });
+        // A small body fits the socket's buffer, and is not worth an allocation.
+        let is_long = size.exact().is_none_or(|size| size > PART as u64);
+        Some(Watcher::Download(
+            (is_long || has_trailers).then(|| download(head, has_trailers))??,
+            call,
+        ))
+    });
 }
 
 #[inline]
-fn watch(body: &mut dyn Any, watcher: impl Fn(SizeHint) -> Option<Watcher>) {
+fn watch(body: &mut dyn Any, mut watcher: impl FnMut(SizeHint) -> Option<Watcher>) {
     #[cfg(feature = "axum")]
-    wrap(body, &watcher, axum::body::Body::new);
+    wrap(body, &mut watcher, axum::body::Body::new, axum::Error::new);
     #[cfg(feature = "tonic")]
-    wrap(body, &watcher, tonic::body::Body::new);
+    wrap(body, &mut watcher, tonic::body::Body::new, tonic::Status::unavailable);
 }
 
 #[inline]
 fn wrap<B: Body + Default + 'static>(
     body: &mut dyn Any,
-    watcher: impl Fn(SizeHint) -> Option<Watcher>,
+    mut watcher: impl FnMut(SizeHint) -> Option<Watcher>,
     hold: fn(Watched<B>) -> B,
+    error: fn(&'static str) -> B::Error,
 ) {
     let Some(body) = body.downcast_mut::<B>().filter(|body| !body.is_end_stream()) else { return };
     if let Some(watcher) = watcher(body.size_hint()) {
-        *body = hold(Watched { body: std::mem::take(body), watcher, unsent: Bytes::new() });
+        *body = hold(Watched { body: std::mem::take(body), watcher, error, unsent: Bytes::new() });
     }
 }
 
 enum Watcher {
     Upload(Upload),
-    Download(#[expect(dead_code, reason = "it acts when it is dropped")] Download),
+    Download(Arc<Download>, Option<Call>),
 }
 
-struct Watched<B> {
+/// A gRPC call whose result has not been counted.
+struct Call {
+    is_failure: Option<Arc<IsFailure>>,
+    has_data: bool,
+}
+
+type Polled<E> = Poll<Option<Result<Frame<Bytes>, E>>>;
+
+impl Call {
+    /// Takes note of a poll of the response's body. True once the result has been counted.
+    fn note<E: Display>(&mut self, polled: &Polled<E>, download: &Download) -> bool {
+        match polled {
+            Poll::Ready(Some(Ok(frame))) if frame.is_trailers() => {
+                // A call that fails at once has the same fields in its head.
+                let (mut head, ()) = Response::new(()).into_parts();
+                head.headers = frame.trailers_ref().cloned().unwrap_or_default();
+                let is_failure = self.is_failure.as_ref().map(|rule| rule(Ok(&head)));
+                download.count(status(&head, false), is_failure, || describe(&head));
+                return true;
+            }
+            Poll::Ready(Some(Err(error))) => {
+                let is_failure = self.is_failure.as_ref().map(|rule| rule(Err(error)));
+                download.count(500, is_failure, || Failure::new(ERROR).detail(error));
+                return true;
+            }
+            Poll::Ready(None) => {}
+            Poll::Ready(Some(_)) if !self.has_data => self.has_data = true,
+            // The answer of a unary call is one message, which is ready with the head.
+            _ => download.become_stream(),
+        }
+        false
+    }
+}
+
+impl Drop for Watcher {
+    fn drop(&mut self) {
+        // A client ends a stream by cancelling it, which is no failure.
+        if let Self::Download(download, Some(_)) = self {
+            download.count(200, Some(false), || Failure::new(ERROR));
+        }
+    }
+}
+
+struct Watched<B: Body> {
     body: B,
     watcher: Watcher,
+    error: fn(&'static str) -> B::Error,
     /// The rest of a frame that was longer than `PART`.
     unsent: Bytes,
 }
 
-impl<B: Body<Data = Bytes> + Unpin> Body for Watched<B> {
+impl<B: Body<Data = Bytes, Error: Display> + Unpin> Body for Watched<B> {
     type Data = Bytes;
     type Error = B::Error;
 
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
-        let Self { body, watcher, unsent } = &mut *self;
-        if let Watcher::Upload(upload) = watcher {
-            return upload.note(Pin::new(body).poll_frame(cx));
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled<B::Error> {
+        let Self { body, watcher, error, unsent } = &mut *self;
+        let (download, call) = match watcher {
+            Watcher::Upload(upload) => return upload.note(Pin::new(body).poll_frame(cx)),
+            Watcher::Download(download, call) => (download, call),
+        };
+        let mut polled = Poll::Pending;
+        if unsent.is_empty() {
+            polled = Pin::new(body).poll_frame(cx);
+            call.take_if(|call| call.note(&polled, download));
+        }
+        if download.is_cut(cx.waker()) {
+            return Poll::Ready(Some(Err(error("the service has stopped"))));
         }
         if unsent.is_empty() {
-            match ready!(Pin::new(body).poll_frame(cx)).map(|frame| frame.map(Frame::into_data)) {
+            match ready!(polled).map(|frame| frame.map(Frame::into_data)) {
                 Some(Ok(Ok(data))) => *unsent = data,
                 Some(Ok(Err(trailers))) => return Poll::Ready(Some(Ok(trailers))),
                 Some(Err(error)) => return Poll::Ready(Some(Err(error))),

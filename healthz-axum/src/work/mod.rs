@@ -1,27 +1,29 @@
 //! Makes a job of each request.
 
 mod body;
+mod status;
 
 use std::fmt::{self, Display};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use healthz_core::adapter::{ReadyWait, RequestJob, RouteName};
+use healthz_core::adapter::{OuterRequest, ReadyWait, RequestJob, RouteName};
 use healthz_core::{Failure, Work, reason};
-use http::header::CONTENT_TYPE;
 use http::response::Parts;
-use http::{HeaderMap, Method, Request, Response};
+use http::{Method, Request, Response};
 use pin_project_lite::pin_project;
 use tower::{Layer, Service};
 
-type IsFailure = dyn Fn(Result<&Parts, &dyn Display>) -> bool + Send + Sync;
+use self::status::{IsFailure, describe, is_grpc, status};
 
 /// Tells a [`Work`] of each request. It fits `Router::layer`, tonic's `Server::layer`, and a tower
 /// client, where it judges a dependency by real calls. [`Work::stuck_after`] has the rules.
 ///
 /// - A request is named by axum's pattern, or by its gRPC method. All others share one name.
-/// - It ends with the head of its response, so a stream or a WebSocket is never stuck.
+/// - It ends with the head of its response, so a stream or a WebSocket is never stuck. The result of a
+///   gRPC call is that in its trailers.
+/// - Inside another layer of the same `Work` that has found no pattern, it only names the request.
 /// - Time spent waiting for the client's body does not count, if that is axum's `Body` or, with the
 ///   feature `grpc`, tonic's. A request with any other body causes no restart.
 #[derive(Clone)]
@@ -37,11 +39,12 @@ impl WorkLayer {
         Self { work, is_failure: None }
     }
 
-    /// Decides which requests have failed, from the head of the response or from the error.
+    /// Decides which requests have failed, from the head of the response or from the error. The trailers
+    /// of a gRPC call are given as a second head.
     ///
     /// By default those are all errors, the statuses 500 to 599, and a head with the gRPC status
     /// `UNKNOWN`, `DEADLINE_EXCEEDED`, `INTERNAL`, `UNAVAILABLE` or `DATA_LOSS`. A 408 and the gRPC
-    /// status `CANCELLED` always are. An error that the closure lets pass leaves no trace.
+    /// status `CANCELLED` always are. An error that the closure lets pass is not counted.
     ///
     /// ```
     /// # mod healthz { pub use healthz_core::*; pub use healthz_axum::tower; }
@@ -117,14 +120,21 @@ where
     fn call(&mut self, mut request: Request<ReqBody>) -> Self::Future {
         let (pattern, path) = (pattern(&request), request.uri().path());
         // tonic routes a whole service by one wildcard. Any other pattern is a route of plain HTTP.
-        let is_grpc = request.method() == Method::POST
-            && pattern.is_none_or(|pattern| pattern.ends_with("{*rest}"))
-            && is_grpc(request.headers());
+        let is_vague = pattern.is_none_or(|pattern| pattern.ends_with("{*rest}"));
+        let is_grpc = request.method() == Method::POST && is_vague && is_grpc(request.headers());
         let route = match is_grpc {
             true => RouteName::grpc(path),
             false => RouteName::new(request.method().as_str(), path, pattern),
         };
-        let mut job = RequestJob::begin(&self.layer.work, route, body::is_unseen(&request));
+        let (work, outer) = (&self.layer.work, request.extensions().get::<OuterRequest>());
+        let mut job = match outer.is_some_and(|outer| outer.rename(work, route)) {
+            true => RequestJob::NONE,
+            false => RequestJob::begin(work, route, body::is_unseen(&request)),
+        };
+        // A router further in may know the pattern.
+        if let Some(outer) = is_vague.then(|| job.as_outer()).flatten() {
+            request.extensions_mut().insert(outer);
+        }
         body::watch_upload(request.body_mut(), &job);
         let response = job.call(|| self.inner.call(request));
         WorkFuture { response, job, is_grpc, is_failure: self.layer.is_failure.clone() }
@@ -139,10 +149,6 @@ fn pattern<B>(request: &Request<B>) -> Option<&str> {
 #[cfg(not(feature = "axum"))]
 fn pattern<B>(_: &Request<B>) -> Option<&str> {
     None
-}
-
-fn is_grpc(headers: &HeaderMap) -> bool {
-    headers.get(CONTENT_TYPE).is_some_and(|value| value.as_bytes().starts_with(b"application/grpc"))
 }
 
 pin_project! {
@@ -167,11 +173,11 @@ where
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
         let this = self.project();
         let is_failure = this.is_failure.as_deref();
-        let response = ready!(this.job.poll(|| this.response.poll(cx)));
+        let response = ready!(this.job.poll(cx, |cx| this.response.poll(cx)));
         let response =
             response.inspect_err(|error| answer_with_error(this.job, is_failure, error))?;
-        let (head, mut body) = response.into_parts();
-        body::watch_download(&mut body, &head.headers, this.job);
+        let (mut head, mut body) = response.into_parts();
+        body::watch_download(&mut head, &mut body, this.job, *this.is_grpc, this.is_failure);
         let status = status(&head, *this.is_grpc);
         this.job.answer(status, is_failure.map(|rule| rule(Ok(&head))), || describe(&head));
         Poll::Ready(Ok(Response::from_parts(head, body)))
@@ -181,35 +187,6 @@ where
 fn answer_with_error(job: &mut RequestJob, is_failure: Option<&IsFailure>, error: &dyn Display) {
     let is_failure = is_failure.map(|rule| rule(Err(error)));
     job.answer(500, is_failure, || Failure::new(reason::ERROR).detail(error));
-}
-
-/// The HTTP status that a response amounts to.
-fn status(head: &Parts, is_grpc_call: bool) -> u16 {
-    match grpc_status(&head.headers) {
-        // A client has sent gRPC's header to some other handler, and must not get a name by that.
-        None if is_grpc_call && !is_grpc(&head.headers) => head.status.as_u16().max(400),
-        None | Some("0") => head.status.as_u16(),
-        Some("1") => 408,
-        Some("2" | "4" | "13" | "14" | "15") => 500,
-        // That includes `UNIMPLEMENTED`, which any client can get, as it can a 404.
-        Some(_) => 400,
-    }
-}
-
-fn describe(head: &Parts) -> Failure {
-    let Some(code) = grpc_status(&head.headers) else {
-        return Failure::new(format!("HTTP {}", head.status));
-    };
-    let failure = Failure::new(format!("gRPC status {code}"));
-    match head.headers.get("grpc-message") {
-        Some(message) => failure.detail(String::from_utf8_lossy(message.as_bytes())),
-        None => failure,
-    }
-}
-
-/// A response has few headers, so looking through them costs less than hashing this name.
-fn grpc_status(headers: &HeaderMap) -> Option<&str> {
-    headers.iter().find(|(name, _)| name.as_str() == "grpc-status")?.1.to_str().ok()
 }
 
 impl<F> fmt::Debug for WorkFuture<F> {

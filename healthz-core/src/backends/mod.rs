@@ -99,7 +99,9 @@ impl<T: Send + Sync + 'static> Backends<T> {
             None => Check::readiness(name, source),
             Some(HandleRef(set)) => Check::readiness(name, move || async move {
                 let outcome = || set.read(Moment::now()).outcome;
-                set.changed().until(|| !outcome().is_err_and(|it| it.is_pending())).await;
+                if let Some(changed) = set.changed() {
+                    changed.until(|| !outcome().is_err_and(|it| it.is_pending())).await;
+                }
                 outcome()
             }),
         };

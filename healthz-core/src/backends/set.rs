@@ -125,8 +125,8 @@ impl<T: Send + Sync> Handle for BackendSet<T> {
         reading
     }
 
-    fn changed(&self) -> &Notifier {
-        &self.changed
+    fn changed(&self) -> Option<&Notifier> {
+        Some(&self.changed)
     }
 
     fn reads_other_handles(&self) -> bool {

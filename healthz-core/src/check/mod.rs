@@ -186,7 +186,8 @@ impl Check {
     ///
     /// Whoever asks this check starts the runs of the dependency too, and waits for none of them. A
     /// failure counts only after a run of the dependency that began since then has passed, so it can
-    /// be late by the dependency's TTL and one probe.
+    /// be late by the dependency's TTL and one probe. For stuck work, a run from the second half of
+    /// its limit will do.
     ///
     /// A dependency that is removed or switched off while in trouble goes on excusing this check until
     /// that passes. A [self-inflicted](Failure::self_inflicted) failure excuses nothing, and nor does
@@ -198,6 +199,9 @@ impl Check {
 
     /// Like [`excused_by`](Self::excused_by) for every required readiness check, also one that is
     /// added later. Each excuses it only while it fails, or warns as `BUSY`.
+    ///
+    /// [Stuck work](crate::Work::stuck_after) is also excused by an optional readiness check that
+    /// fails, if that passed within one stuck limit before the waiting began, or later.
     pub fn excused_by_readiness(mut self) -> Self {
         self.label.is_excused_by_readiness = true;
         self

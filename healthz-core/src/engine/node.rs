@@ -70,7 +70,7 @@ impl Node {
     /// Begins to listen to its handle, or begins its background runs.
     pub(crate) fn start(self: &Arc<Self>) {
         if let Some(AnySource::Handle(handle)) = &self.lock().source {
-            handle.changed().listen(Arc::downgrade(self) as _);
+            handle.changed().inspect(|changed| changed.listen(Arc::downgrade(self) as _));
         }
         self.refresh();
         if self.policy.background && self.context.runtime.is_known() {

@@ -80,7 +80,7 @@ impl Question {
                 found.extend(registry.named(Some(name)).iter().map(|node| (Some(name), node)));
             }
             if node.label.is_excused_by_readiness && seen.insert(None) {
-                found.extend(registry.required_for_readiness().map(|node| (None, node)));
+                found.extend(registry.for_readiness().map(|node| (None, node)));
             }
         }
         found

@@ -17,7 +17,9 @@ use crate::journal::{CheckJournal, Effects, Entry, LogLine};
 use crate::log::log;
 use crate::measure::Measurement;
 use crate::probe::{Probe, Status};
+use crate::reason::STUCK;
 use crate::report::{CheckReport, LastRun, RunReport};
+use crate::reprieve::Reprieve;
 use crate::source::AnySource;
 use crate::source::handle::Reading;
 use crate::state::{Asker, Basis, Dependencies, Phase, State, Troubles, Verdict, Wait, wait};
@@ -277,7 +279,8 @@ impl Record {
         let (lifecycle, since) = (&self.context.lifecycle, reading.since.unwrap_or(Moment::NEVER));
         // A loop may stop when a drain begins, so that only warns. One that had stopped before still fails.
         let has_failed = self.state.is_in_outage() && !self.verdict.is_pending();
-        let is_intended = |by: Moment| !has_failed && lifecycle.was_draining_at(by);
+        let is_intended =
+            |by: Moment| !has_failed && lifecycle.is_draining() && lifecycle.drained_at() <= by;
         // A task can hear the signal or the trigger of a drain, and return, before that drain begins.
         let counts_at = since + lifecycle.head_start();
         reading.outcome = reading.outcome.map_err(|failure| match failure.kind() {
@@ -290,6 +293,15 @@ impl Record {
             }
             _ => failure,
         });
+        // Stuck work says why it causes no restart, and two of those reasons are known only here.
+        if let Some(failure) = reading.outcome.as_mut().err().filter(|it| it.reason() == STUCK) {
+            let is_spared_by_drain = failure.is_warning() && lifecycle.is_draining();
+            if failure.facts().is_some() && (self.label.is_optional || is_spared_by_drain) {
+                let reprieve =
+                    if is_spared_by_drain { Reprieve::Draining } else { Reprieve::Optional };
+                (*failure, reading.will_fail_at) = (failure.clone().reprieved(reprieve, ""), None);
+            }
+        }
         Some(reading)
     }
 

@@ -41,12 +41,12 @@ impl Registry {
 
     /// The checks behind `excused_by_readiness`. One that is itself excused by such a check is left
     /// out, or the two would excuse each other for ever.
-    pub(super) fn required_for_readiness(&self) -> impl Iterator<Item = &Arc<Node>> {
+    pub(super) fn for_readiness(&self) -> impl Iterator<Item = &Arc<Node>> {
         self.checks.iter().filter(|node| &*node.label.name != SHUTDOWN).filter(|node| {
             let label = &node.label;
             let excusers = label.excused_by.iter().flat_map(|name| self.named(Some(name)));
             let is_circular = excusers.chain([*node]).any(|it| it.label.is_excused_by_readiness);
-            label.class == Class::Readiness && !label.is_optional && !is_circular
+            label.class == Class::Readiness && !is_circular
         })
     }
 

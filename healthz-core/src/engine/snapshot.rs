@@ -112,7 +112,12 @@ impl<'a> Draft<'a> {
         self.catch_up(node, &mut record);
         let (troubles, label) = (record.rely_on_troubles(), &node.label);
         let trouble = if name.is_some() { troubles.warnings } else { troubles.failures_or_busy };
-        let one = Dependencies::of(name.unwrap_or(&label.name), label, trouble, troubles.confirmed);
+        let one = match name {
+            None if label.is_optional => {
+                Dependencies::of_optional(label, record.state().fine_before_outage())
+            }
+            _ => Dependencies::of(name.unwrap_or(&label.name), label, trouble, troubles.confirmed),
+        };
         self.dependencies.entry(name.cloned()).or_default().merge(one);
     }
 

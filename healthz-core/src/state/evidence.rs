@@ -41,9 +41,11 @@ pub(super) enum Origin {
     },
     /// These are the fields of its last `Reading`.
     Handle {
+        since: Option<Moment>,
         until: Moment,
         underway: Option<Moment>,
         confirmed: Confirmed,
+        waiting_since: Option<Moment>,
         recovery_ends_at: Option<Moment>,
         will_fail_at: Option<Moment>,
     },
@@ -95,6 +97,11 @@ impl State {
         self.outage.is_some()
     }
 
+    /// If it has an outage now and has been fine before, when it last was.
+    pub(crate) fn fine_before_outage(&self) -> Option<Moment> {
+        self.outage.as_ref().filter(|it| !it.failure.is_self_inflicted()).and(self.fine_at)
+    }
+
     pub(crate) fn last_outcome(&self) -> &Outcome {
         &self.last
     }
@@ -137,10 +144,11 @@ impl State {
     pub(crate) fn catch_up_excuses(&mut self, policy: &Policy, now: Moment) -> Moment {
         let Some(excuses) = &mut self.excuses else { return Moment::NEVER };
         let length = self.limit.unwrap_or_else(|| policy.run_cycle().max(SHORTEST_RECOVERY));
-        let ends_at = match self.origin {
-            Origin::Handle { recovery_ends_at, .. } => recovery_ends_at,
-            _ => None,
-        };
+        let mut ends_at = None;
+        if let Origin::Handle { waiting_since, recovery_ends_at, .. } = self.origin {
+            excuses.note_waiting(waiting_since, length);
+            ends_at = recovery_ends_at;
+        }
         excuses.catch_up(length, ends_at, self.last.is_ok(), now).if_after(now)
     }
 
@@ -206,13 +214,21 @@ impl State {
             return;
         }
         let Reading { outcome, since, until, underway, confirmed, limit, .. } = reading;
-        let Reading { recovery_ends_at, will_fail_at, .. } = reading;
+        let Reading { waiting_since, recovery_ends_at, will_fail_at, .. } = reading;
         if self.fine_at.is_some() && !self.is_in_outage() {
             // A handle has no runs that would renew `fine_at`. It was fine until its failure's `since`.
             self.fine_at = Some(since.unwrap_or(now));
         }
         (self.last, self.limit) = (outcome, limit);
-        self.origin = Origin::Handle { until, underway, confirmed, recovery_ends_at, will_fail_at };
+        self.origin = Origin::Handle {
+            since,
+            until,
+            underway,
+            confirmed,
+            waiting_since,
+            recovery_ends_at,
+            will_fail_at,
+        };
         let had_break = self.outage.as_ref().is_some_and(|outage| outage.unbroken_since.is_none());
         self.accept_last(policy, since.unwrap_or(now));
         // `Backends` is `InDoubt` while one that counts as down is recovering or has no result. That is

@@ -3,6 +3,8 @@
 //! A failure counts once all three hold: no dependency is in trouble, the time to recover from their
 //! last trouble is over, and each has been seen to pass since. The third matters because a
 //! dependency's last pass can be older than the trouble that it caused.
+//!
+//! Stuck work says when its waiting began, which allows two refinements: see `Excuses::note_waiting`.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,8 +12,9 @@ use std::time::Duration;
 use super::verdict::{Basis, Verdict};
 use crate::check::{Label, Policy};
 use crate::clock::Moment;
-use crate::failure::{Excuse, Failure};
+use crate::failure::Failure;
 use crate::reason::BUSY;
+use crate::reprieve::Excuse;
 use crate::source::handle::Confirmed;
 
 /// What one check's verdicts have shown, for the checks that it excuses.
@@ -78,6 +81,8 @@ pub(crate) struct Dependencies {
     in_trouble: Option<(Arc<str>, Arc<str>)>,
     last_back: Option<(Moment, Arc<str>)>,
     least_confirmed: Option<(Confirmed, Arc<str>)>,
+    /// Of the optional checks that fail, the one that was fine last, and when that was.
+    optional: Option<(Moment, Arc<str>)>,
 }
 
 impl Dependencies {
@@ -96,12 +101,19 @@ impl Dependencies {
                 None
             },
             least_confirmed: Some((confirmed, name.clone())),
+            optional: None,
         }
+    }
+
+    /// Of one optional check. If it fails, `fine_at` is when it last did not.
+    pub(crate) fn of_optional(label: &Label, fine_at: Option<Moment>) -> Self {
+        Self { optional: fine_at.map(|at| (at, label.name.clone())), ..Self::default() }
     }
 
     pub(crate) fn merge(&mut self, other: Self) {
         self.in_trouble = self.in_trouble.take().or(other.in_trouble);
         self.last_back = self.last_back.take().max(other.last_back);
+        self.optional = self.optional.take().max(other.optional);
         let both = self.least_confirmed.take().into_iter().chain(other.least_confirmed);
         self.least_confirmed = both.min();
     }
@@ -117,6 +129,8 @@ pub(super) struct Excuses {
     /// its outage is over, so it goes on excusing until this check passes.
     vanished: Option<(Arc<str>, Moment)>,
     recovery: Option<Recovery>,
+    /// How much older than a failure a dependency's pass may be, and still clear that dependency.
+    slack: Duration,
 }
 
 /// The time that a check gets after the last of its dependencies has come back.
@@ -137,7 +151,8 @@ impl Excuses {
         let name = name.or_else(|| label.is_excused_by_readiness.then(|| "readiness".into()))?;
         let least_confirmed = Some((Confirmed::InDoubt, name));
         let dependencies = Dependencies { least_confirmed, ..Dependencies::default() };
-        Some(Box::new(Self { dependencies, consulted_at: now, vanished: None, recovery: None }))
+        let (vanished, recovery, slack) = Default::default();
+        Some(Box::new(Self { dependencies, consulted_at: now, vanished, recovery, slack }))
     }
 
     /// `is_enabled` says whether there is a check of that name which is switched on.
@@ -167,6 +182,21 @@ impl Excuses {
             self.recovery = Some(Recovery { from, began, ends_at: began, is_over: false });
         }
         (self.dependencies, self.consulted_at) = (new, now);
+    }
+
+    /// Takes in since when the source's work has been waiting, if that fails it after `limit`.
+    pub(super) fn note_waiting(&mut self, since: Option<Moment>, limit: Duration) {
+        // A dependency that passed halfway through the waiting is not its cause.
+        self.slack = since.map_or(Duration::ZERO, |_| limit / 2);
+        // Nor is an optional check that was down long before, and one may be down all day.
+        let Dependencies { in_trouble: in_trouble @ None, optional: Some((fine_at, name)), .. } =
+            &mut self.dependencies
+        else {
+            return;
+        };
+        if since.is_some_and(|since| *fine_at + limit >= since) {
+            *in_trouble = Some((name.clone(), name.clone()));
+        }
     }
 
     /// When the time to recover began, unless it is over.
@@ -214,7 +244,8 @@ impl Excuses {
         // each dependency has passed a run that began at `fails_at` or later.
         match &self.dependencies.least_confirmed {
             Some((seen, name))
-                if (*seen).min(Confirmed::At(self.consulted_at)) < Confirmed::At(fails_at) =>
+                if (*seen).min(Confirmed::At(self.consulted_at))
+                    < Confirmed::At(fails_at - self.slack) =>
             {
                 (Moment::NEVER, Some(Excuse::NotSeen(name.clone())))
             }

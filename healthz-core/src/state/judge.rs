@@ -8,8 +8,9 @@ use super::phase::Phase;
 use super::verdict::{Basis, Verdict};
 use crate::check::{Policy, STALE_MARGIN, shortest_interval};
 use crate::clock::{Moment, is_never};
-use crate::failure::{Excuse, Failure, hard_failure};
+use crate::failure::{Failure, hard_failure};
 use crate::probe::Status;
+use crate::reprieve::Excuse;
 use crate::source::handle::Confirmed;
 
 impl State {
@@ -35,6 +36,9 @@ impl State {
             // A warning, or a failure short of `failure_threshold`.
             verdict.status = Status::Degraded;
             verdict.failure = Some(failure.clone());
+            if let Origin::Handle { since, .. } = self.origin {
+                verdict.outage_since = since;
+            }
             // `stuck_after` warns before it fails, and says when it will. The page shows that time, or
             // the excuse that holds the failure back.
             if let Origin::Handle { will_fail_at: Some(at), .. } = self.origin {

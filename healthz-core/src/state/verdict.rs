@@ -12,7 +12,7 @@ pub(crate) struct Verdict {
     /// Why it is not passing.
     pub(crate) failure: Option<Failure>,
     pub(crate) basis: Basis,
-    /// When its outage began, if it has one.
+    /// When its outage began, if it has one, or the warning of a handle that can date it.
     pub(crate) outage_since: Option<Moment>,
     /// When that outage makes it fail, which is later if it is tolerated or excused.
     pub(crate) fails_at: Moment,

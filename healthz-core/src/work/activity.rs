@@ -1,37 +1,42 @@
-//! The routes and the kinds of job of one `Work`, by name.
+//! The routes, the kinds of job and the tasks of one `Work`, by name.
 //!
 //! The app chooses its patterns and its call sites, so those are bounded. A client can choose a gRPC
 //! method, and the name of a job can come from a message. Only those two are capped, each by itself,
 //! so they cannot crowd out a route.
 
-use std::collections::HashMap;
 use std::fmt::{self, Display};
 use std::panic::Location;
 use std::time::Duration;
 
+use rustc_hash::FxHashMap;
+
+use super::ignore::Ignored;
 use super::waiting::{DEFAULT_MEMORY, Waiting};
+use super::window::Window;
 use crate::clock::Moment;
-use crate::text::{Joined, within};
+use crate::failure::Failure;
+use crate::text::within;
 
 const MOST_CHOSEN_NAMES: usize = 1000;
 const LONGEST_NAME: usize = 200;
-/// How many activities a detail names.
-const WORST_FEW: usize = 3;
 /// A client can make up other methods, so those all count as one.
 const METHODS: [&str; 9] =
     ["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS", "CONNECT", "TRACE"];
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) enum ActivityKind {
     /// A method on a pattern of the framework.
     Route(&'static str),
     Grpc,
     /// The requests that have no pattern. They can belong to many routes.
+    #[default]
     Unmatched,
     /// The jobs of `Work::begin` at this line of a file.
     CallSite(u32),
     /// The jobs of `Work::run`, with their own limit.
     Job(Duration),
+    /// A task, or the connections. Only a stop waits for these, and no check judges them.
+    Unjudged,
 }
 
 impl ActivityKind {
@@ -40,7 +45,7 @@ impl ActivityKind {
     }
 
     pub(super) fn is_request(self) -> bool {
-        !matches!(self, Self::CallSite(_) | Self::Job(_))
+        matches!(self, Self::Route(_) | Self::Grpc | Self::Unmatched)
     }
 
     /// A job keeps its name if the app gives it another limit.
@@ -77,30 +82,40 @@ impl<'a> Name<'a> {
     }
 }
 
-/// One route, or one kind of job.
-pub(super) struct Activity {
+/// One route, one kind of job, or one task.
+#[derive(Default)]
+pub(crate) struct Activity {
     pub(super) kind: ActivityKind,
     text: Box<str>,
-    pub(super) waiting: Waiting,
-    /// Unlike `waiting`, this also counts uploads, response bodies and an ignored route's requests.
-    pub(super) open: usize,
-    /// How many of those the last reading of `stuck_after` has judged stuck. `usize::MAX` stands for
-    /// all of them, also those that begin later.
-    pub(super) stuck: usize,
-    pub(super) has_succeeded: bool,
     pub(super) is_ignored: bool,
-    /// When one last failed or was held up.
-    pub(super) troubled_at: Moment,
+    pub(super) has_succeeded: bool,
+    /// How many tokens it has.
+    pub(super) open: usize,
+    /// How many of those wait for the app, and since when that has been one or more.
+    pub(super) busy: Option<(usize, Moment)>,
+    pub(super) waiting: Waiting,
+    /// How its recent requests have ended, where `bad` means that they got no answer in time.
+    pub(super) answers: Window,
+    /// When the first of those began to wait, and when the last one left, with no long gap between.
+    pub(super) unanswered: Option<(Moment, Moment)>,
+    pub(super) last_failure: Option<(Moment, Failure)>,
+    pub(super) failures_in_a_row: u64,
 }
 
 impl Activity {
+    pub(super) fn is_job(&self) -> bool {
+        matches!(self.kind, ActivityKind::Job(_) | ActivityKind::CallSite(_))
+    }
+
     /// Whether a new gRPC method can have its place. A made-up method never succeeds, so a flood of
     /// them keeps using one place.
     fn is_spare(&self, now: Moment) -> bool {
+        let failed_at = self.last_failure.as_ref().map(|(at, _)| *at);
+        let troubled_at = failed_at.max(self.unanswered.map(|(_, last)| last));
         self.kind == ActivityKind::Grpc
             && !self.has_succeeded
             && self.open == 0
-            && now >= self.troubled_at + DEFAULT_MEMORY
+            && troubled_at.is_none_or(|at| now >= at + DEFAULT_MEMORY)
     }
 }
 
@@ -115,22 +130,33 @@ impl Display for Activity {
 }
 
 #[derive(Default)]
-pub(super) struct Activities {
-    /// Tickets and windows refer to an activity by its index here, so none is ever removed.
-    pub(super) all: Vec<Activity>,
-    indexes: HashMap<Box<str>, Vec<usize>>,
-    /// What `Work::ignore` was given: a method, if any, and a pattern.
-    ignored: Vec<(Option<ActivityKind>, Box<str>)>,
+pub(crate) struct Activities {
+    /// The rest of the ledger refers to an activity by its index here, so none is ever removed.
+    pub(crate) all: Vec<Activity>,
+    /// The cap on the names that clients choose also bounds the collisions that they can cause.
+    indexes: FxHashMap<Box<str>, Vec<usize>>,
+    pub(super) ignored: Vec<Ignored>,
 }
 
 impl Activities {
-    pub(super) fn find(&self, Name { kind, text }: Name<'_>) -> Option<usize> {
+    /// The index of `name`, which is a shared one if there are too many names already.
+    #[inline]
+    pub(super) fn index(&mut self, name: Name<'_>, now: Moment) -> usize {
+        let index = self.find(name).unwrap_or_else(|| self.add(name, now));
+        let Activity { kind, open, .. } = &mut self.all[index];
+        if let (ActivityKind::Job(limit), ActivityKind::Job(given)) = (kind, name.kind) {
+            // A short limit must not judge a job that is in flight with a longer one.
+            *limit = if *open > 0 { given.max(*limit) } else { given };
+        }
+        index
+    }
+
+    fn find(&self, Name { kind, text }: Name<'_>) -> Option<usize> {
         self.indexes.get(text)?.iter().copied().find(|&index| self.all[index].kind.is_like(kind))
     }
 
-    /// Gives the index for a name that `find` does not know. That is a shared one if there are too
-    /// many names already.
-    pub(super) fn add(&mut self, mut name: Name<'_>, now: Moment) -> usize {
+    #[cold]
+    fn add(&mut self, mut name: Name<'_>, now: Moment) -> usize {
         let spare =
             self.all.iter().position(|it| name.kind == ActivityKind::Grpc && it.is_spare(now));
         let alike = self.all.iter().filter(|it| it.kind.is_like(name.kind));
@@ -144,16 +170,9 @@ impl Activities {
                 return shared;
             }
         }
-        let activity = Activity {
-            kind: name.kind,
-            text: name.text.into(),
-            waiting: Waiting::default(),
-            open: 0,
-            stuck: 0,
-            has_succeeded: false,
-            is_ignored: self.is_ignored(name),
-            troubled_at: Moment::FIRST,
-        };
+        let is_ignored = self.ignored.iter().any(|ignored| ignored.is(name));
+        let activity =
+            Activity { kind: name.kind, text: name.text.into(), is_ignored, ..Activity::default() };
         let index = spare.unwrap_or(self.all.len());
         match self.all.get_mut(index) {
             Some(spare) => {
@@ -170,74 +189,10 @@ impl Activities {
     }
 
     pub(super) fn ignore(&mut self, route: &str) {
-        self.ignored.push(
-            match route.trim().split_once(' ').filter(|(_, rest)| rest.contains('/')) {
-                Some((method, pattern)) => {
-                    (Some(ActivityKind::route(&method.to_ascii_uppercase())), pattern.trim().into())
-                }
-                None => (None, route.trim().into()),
-            },
-        );
-        for index in 0..self.all.len() {
-            let Activity { kind, text, .. } = &self.all[index];
-            self.all[index].is_ignored = self.is_ignored(Name { kind: *kind, text });
+        let ignored = Ignored::new(route);
+        for activity in &mut self.all {
+            activity.is_ignored |= ignored.is(Name { kind: activity.kind, text: &activity.text });
         }
-    }
-
-    pub(super) fn is_ignored(&self, Name { kind, text }: Name<'_>) -> bool {
-        let is_meant = |(method, pattern): &(Option<ActivityKind>, Box<str>)| {
-            **pattern == *text
-                && method.is_none_or(|method| method == kind || kind == ActivityKind::Grpc)
-        };
-        kind.is_request() && self.ignored.iter().any(is_meant)
-    }
-
-    pub(super) fn open(&self) -> Vec<OpenWork> {
-        let open = self.all.iter().filter(|activity| activity.open > 0);
-        open.map(|activity| OpenWork {
-            name: activity.to_string(),
-            count: activity.open,
-            stuck: activity.stuck.min(activity.open),
-            is_ignored: activity.is_ignored,
-        })
-        .collect()
-    }
-}
-
-/// Describes the first few of `worst`, and counts the rest.
-pub(super) fn worst_few<T>(worst: &[T], describe: impl Fn(&T) -> String) -> String {
-    let more = worst.len().saturating_sub(WORST_FEW);
-    let rest = (more > 0).then(|| format!("and {more} more"));
-    Joined(worst.iter().take(WORST_FEW).map(&describe).chain(rest), "; ").to_string()
-}
-
-/// A route or a kind of job that is in flight, from [`Work::open`](crate::Work::open).
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct OpenWork {
-    name: String,
-    count: usize,
-    stuck: usize,
-    is_ignored: bool,
-}
-
-impl OpenWork {
-    /// Its name, as the log shows it.
-    pub fn name(&self) -> &str {
-        &self.name
-    }
-
-    /// How many of its jobs, requests or streamed responses are in flight.
-    pub fn count(&self) -> usize {
-        self.count
-    }
-
-    /// How many of those were stuck when a check of `stuck_after` was last asked.
-    pub fn stuck(&self) -> usize {
-        self.stuck
-    }
-
-    /// Whether the app has [taken it out](crate::Work::ignore) of the judgement.
-    pub fn is_ignored(&self) -> bool {
-        self.is_ignored
+        self.ignored.push(ignored);
     }
 }

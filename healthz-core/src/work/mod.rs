@@ -1,21 +1,20 @@
-//! Judges a service by its real work.
+//! Knows what work a service has open, and judges the service by it.
 //!
-//! A job or a `request` writes to the `ledger`, under the name of its `activity`: a route, or a kind
-//! of job. The ledger keeps the `waiting` and a `window` of results for each activity and for the
-//! whole. `stuck` and `errors` are the two sources that read it.
+//! Each request, job, stream, connection and task holds a `token`, which is one entry in the `ledger`
+//! under the name of its `activity`. A stop waits until the tokens are gone (`open`).
 //!
-//! A stuck route is named by its own `Waiting`, and that only degrades. A restart takes the shared
-//! `Ledger::requests`, which any route's success resets. So `/livez` fails only when the time in which
-//! any request was waiting adds up to the limit, at least five have waited, and no route has succeeded.
-//! `state/excuse.rs` can still hold that
-//! failure back, while a dependency is down.
+//! When a `request` or a job leaves, the ledger notes its `waiting`, and its result in a `window`.
+//! `judge` has the rules for a name and for a restart. `stuck` and `errors` are the two sources.
 
 mod activity;
 mod errors;
-mod in_flight;
+mod ignore;
+mod judge;
 mod ledger;
+mod open;
 mod request;
 mod stuck;
+mod token;
 mod waiting;
 mod window;
 
@@ -25,21 +24,28 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use self::activity::Name;
-pub use self::activity::OpenWork;
 pub use self::errors::WorkErrors;
-use self::ledger::{Exit, SharedLedger, Ticket};
+use self::ledger::Exit;
+pub use self::ledger::Role;
+pub(crate) use self::ledger::{Ledger, SharedLedger};
+pub use self::open::OpenWork;
 pub(crate) use self::request::note_probe;
-pub use self::request::{Download, ReadyWait, RequestJob, RouteName, Upload};
+pub use self::request::{Download, OuterRequest, ReadyWait, RequestJob, RouteName, Upload};
 pub use self::stuck::StuckWork;
+pub(crate) use self::token::Slot;
+pub use self::token::Token;
 use crate::failure::Failure;
-use crate::reason;
+
+/// How long a reading of `Work` lasts. No request tells the checks of anything.
+const READING_LASTS: Duration = Duration::from_millis(250);
 
 /// Watches the requests and the jobs of a service, and gives two sources that judge it by them.
 /// Clones are cheap and share one state.
 ///
 /// A layer or a middleware tells it of requests, and the app tells it of jobs, such as messages from
-/// a queue. Both sources are handles, so they answer while the app's runtime is blocked. Memory grows
-/// with the routes and with the most work that was in flight at once, and not with the work done.
+/// a queue. Both sources are handles, so they answer while the app's runtime is blocked. A cached
+/// answer of theirs is at most 250 ms old. Memory grows with the routes and with the most work that
+/// was in flight at once, and not with the work done.
 ///
 /// ```
 /// use healthz_core::{Check, Health, Probe, Work};
@@ -62,7 +68,7 @@ use crate::reason;
 /// # }
 /// ```
 #[derive(Clone, Default)]
-pub struct Work(Arc<SharedLedger>);
+pub struct Work(pub(crate) Arc<SharedLedger>);
 
 impl Work {
     /// Work with no jobs yet.
@@ -73,53 +79,60 @@ impl Work {
     /// Runs `job` as a job of the kind `name`, and gives its result. An error is a failure.
     ///
     /// Each kind is judged alone: [`stuck_after`](Self::stuck_after) fails once its jobs have run
-    /// for `limit` in all, and none has ended. Jobs that overlap share the longest of their limits. After 1,000 names, new ones share one.
+    /// for `limit` in all, and none has ended. Jobs that overlap share the longest of their limits.
+    /// After 1,000 names, new ones share one.
+    ///
+    /// The job's time counts from its first poll, but a stop waits for it from this call on. So
+    /// `tokio::spawn(work.run(..))` is never lost.
     ///
     /// # Errors
     ///
     /// The error of `job`.
-    pub async fn run<T, E: Display>(
+    pub fn run<T, E: Display, F: Future<Output = Result<T, E>>>(
         &self,
         name: &str,
         limit: Duration,
-        job: impl Future<Output = Result<T, E>>,
-    ) -> Result<T, E> {
-        let begun = Job::begin(self, Name::job(name, limit));
-        let result = job.await;
-        match &result {
-            Ok(_) => begun.succeed(),
-            Err(error) => begun.fail(Failure::error().detail(format_args!("{error:#}"))),
-        }
-        result
+        job: F,
+    ) -> impl Future<Output = Result<T, E>> + use<T, E, F> {
+        Token::new(&self.0, Name::job(name, limit), Role::Job).run(job)
     }
 
     /// Begins a job that is named by the place of this call, and has no limit of its own. Call it
     /// once there is something to do, and not while waiting for that.
     #[track_caller]
     pub fn begin(&self) -> Job {
-        Job::begin(self, Name::call_site(Location::caller()))
+        let token = Token::new(&self.0, Name::call_site(Location::caller()), Role::Job);
+        token.begin_job();
+        Job(token)
     }
 
-    /// Takes a route out of both judgements, such as a long poll or a busy ping.
+    /// Takes a route out of both judgements, such as a long poll or a busy ping. A stop treats its
+    /// requests as streams.
     ///
-    /// Give its name as the log shows it, such as `GET /poll/{id}` or `/shop.Orders/Watch`. Without
-    /// a method it stands for all methods. Where the framework has no pattern, give the exact path.
+    /// Give a name such as `GET /poll/{id}` or `/shop.Orders/Watch`. It is compared with the
+    /// framework's pattern and with the request's path, where `{id}` stands for one segment and
+    /// `{*rest}` for all that follow. Without a method it stands for all, and `GET` includes `HEAD`.
     pub fn ignore(&self, route: &str) {
         self.0.ledger.lock().activities.ignore(route);
     }
 
     /// A source that tells stuck from idle and from busy. Its reason is `STUCK`, and its private
-    /// detail names the worst routes and jobs. It measures `in_flight` and `oldest`.
+    /// detail names the worst routes and jobs. It measures `in_flight`, `oldest` and `streams`.
     ///
     /// | When | Verdict |
     /// |---|---|
-    /// | A route's requests have waited for a minute, or for `limit` if that is less, with no success | degraded |
-    /// | The time in which any request waited adds up to `limit`, five or more have waited, and no route has succeeded | failing |
-    /// | Jobs have run for their limit, and none has ended | failing |
+    /// | A route's requests have waited for a minute with no success | degraded |
+    /// | For a minute, half of a route's requests, and at least ten, have got no answer | degraded |
     /// | One request or job is older than its limit, while others end | degraded |
+    /// | The time in which any request waited adds up to `limit`, five or more have waited, and none has been answered | failing |
+    /// | Jobs have run for their limit, and none has ended | failing |
     ///
+    /// - A minute stands for `limit` if that is less.
     /// - A request waits if it has no answer after a second. Its time still counts if its client
-    ///   leaves, or if it gets a 408 or a 5xx. Any other 4xx leaves no trace.
+    ///   leaves. A client that leaves sooner counts only toward the half, and only while nothing on
+    ///   its route succeeds.
+    /// - Any answer to a request that has waited shows that the process is alive. If it is a 408 or
+    ///   a 5xx, it still counts as no answer for its own route. A quick failure shows nothing.
     /// - An answer that is ready at once, as a ping's is, is a success only on a route that has
     ///   waiting, or while more than 45 come in a minute. A redirect counts only by that rate, and an
     ///   `OPTIONS` never does.
@@ -134,18 +147,14 @@ impl Work {
     }
 
     /// A source that is degraded, as `ERRORS`, once half of what ended within `window` has failed,
-    /// given [enough jobs](WorkErrors::min_jobs). It judges each route, each kind of job, and the
-    /// whole, and passes again below a quarter. It counts from this call.
+    /// given [enough of it](WorkErrors::min_jobs). It judges each route, each kind of job, and the
+    /// whole, and passes again below a quarter. It also names a kind of job whose last five runs
+    /// have failed, however long ago. It counts from this call.
     ///
-    /// Its private detail names the worst, each with its last failure. It measures `jobs` and
-    /// `failed`, a percentage. The window moves in steps of a sixtieth.
+    /// Its private detail names the worst, each with its last failure. It measures `requests`, `jobs`,
+    /// the percentage `failed`, and the `window`, which moves in steps of a sixtieth.
     pub fn errors_within(&self, window: Duration) -> WorkErrors {
         WorkErrors::new(self.0.clone(), window)
-    }
-
-    /// The routes and jobs that are in flight, for a shutdown to wait for.
-    pub fn open(&self) -> Vec<OpenWork> {
-        self.0.ledger.lock().activities.open()
     }
 }
 
@@ -161,38 +170,16 @@ impl fmt::Debug for Work {
 /// failed. One that is dropped otherwise, as by an early `?`, has not ended: it shows no progress.
 #[derive(Debug)]
 #[must_use = "a job that is dropped has not ended: call `succeed` or `fail`"]
-pub struct Job {
-    work: Work,
-    ticket: Ticket,
-    exit: Option<Exit>,
-}
+pub struct Job(Token);
 
 impl Job {
-    fn begin(work: &Work, name: Name<'_>) -> Self {
-        Self { ticket: work.0.begin(name), work: work.clone(), exit: None }
-    }
-
     /// Ends it well.
     pub fn succeed(self) {
-        self.leave(Exit::Succeeded);
+        self.0.leave(Exit::Succeeded);
     }
 
     /// Ends it badly, with a [`Failure`] or any error. That is still progress.
     pub fn fail(self, failure: impl Into<Failure>) {
-        self.leave(Exit::Failed(failure.into()));
-    }
-
-    fn leave(mut self, exit: Exit) {
-        self.exit = Some(exit);
-    }
-}
-
-impl Drop for Job {
-    fn drop(&mut self) {
-        let exit = self.exit.take().unwrap_or_else(|| match std::thread::panicking() {
-            true => Exit::Failed(Failure::new(reason::PANIC)),
-            false => Exit::Dropped,
-        });
-        self.work.0.leave(self.ticket, &exit);
+        self.0.leave(Exit::Failed(failure.into()));
     }
 }

@@ -1,12 +1,15 @@
 //! A request as a job: how it is named, what its answer counts as, and which time is the client's.
 
 use std::cell::Cell;
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::task::Poll;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::task::{Context, Poll, Waker};
 
+use super::Work;
 use super::activity::{Activities, ActivityKind, Name};
-use super::ledger::{Exit, Ticket};
-use super::{Job, Work};
+use super::ledger::{Exit, Key, Role};
+use super::token::Token;
 use crate::clock::Moment;
 use crate::failure::Failure;
 
@@ -44,27 +47,35 @@ impl<'a> RouteName<'a> {
         Self { method: "POST", path, pattern: None, is_grpc: true }
     }
 
-    fn resolve(self, activities: &Activities) -> Name<'a> {
-        if let Some(method) = self.is_grpc.then(|| Name::grpc(self.path)).flatten() {
-            return method;
+    /// The index of its activity, and its role.
+    #[inline]
+    fn find(self, activities: &mut Activities, now: Moment) -> (usize, Role) {
+        let grpc = self.is_grpc.then(|| Name::grpc(self.path)).flatten();
+        let kind = grpc.map_or(ActivityKind::route(self.method), |name| name.kind);
+        let name = grpc.or(self.pattern.map(|text| Name { kind, text })).unwrap_or(Name::UNMATCHED);
+        for ignored in &mut activities.ignored {
+            let is_named_so = ignored.is(name);
+            if is_named_so || ignored.fits(kind, self.path, self.pattern) {
+                ignored.has_matched = true;
+                let own = Name { kind, text: &ignored.pattern.clone() };
+                return (activities.index(if is_named_so { name } else { own }, now), Role::Stream);
+            }
         }
-        let name = Name {
-            kind: ActivityKind::route(self.method),
-            text: self.pattern.unwrap_or(self.path),
-        };
-        // A raw path could grow the names without bound, unless it is one that `Work::ignore` was given.
-        if self.pattern.is_some() || activities.is_ignored(name) { name } else { Name::UNMATCHED }
+        (activities.index(name, now), Role::Request)
     }
 }
 
-/// The [`Job`] of one request, for a middleware that watches [`Work`].
+/// The [`Job`](crate::Job) of one request, for a middleware that watches [`Work`].
 #[derive(Debug)]
 #[must_use = "a request that is dropped has had no answer: call `answer`"]
 pub struct RequestJob {
     /// `None` once the request is over.
-    job: Option<Job>,
+    token: Option<Token>,
     has_waited: bool,
     is_options: bool,
+    is_grpc: bool,
+    /// A `Download` will count the result.
+    has_trailers: bool,
 }
 
 impl RequestJob {
@@ -72,41 +83,56 @@ impl RequestJob {
     /// `has_unseen_body`. A slow client may then be what holds it up, so it causes no restart.
     #[inline]
     pub fn begin(work: &Work, route: RouteName<'_>, has_unseen_body: bool) -> Self {
-        let job = (!route.path.starts_with(GRPC_HEALTH)).then(|| {
-            let ticket = work.0.begin_request(|known| route.resolve(known), !has_unseen_body);
-            Job { work: work.clone(), ticket, exit: None }
+        let token = (!route.path.starts_with(GRPC_HEALTH)).then(|| {
+            let (now, ledger) = (work.0.clock.now(), &mut *work.0.ledger.lock());
+            let (activity, role) = route.find(&mut ledger.activities, now);
+            let token = Token::add(&work.0, ledger, activity, role, !has_unseen_body);
+            ledger.set_waiting(token.key, Some(now));
+            token
         });
-        Self { job, has_waited: false, is_options: route.method == "OPTIONS" }
+        Self { token, is_options: route.method == "OPTIONS", is_grpc: route.is_grpc, ..Self::NONE }
     }
+
+    /// For a request that another middleware watches.
+    pub const NONE: Self = Self {
+        token: None,
+        has_waited: false,
+        is_options: false,
+        is_grpc: false,
+        has_trailers: false,
+    };
 
     /// Makes the call of the inner service. A panic fails the job and goes on. A request that reaches
     /// one of our health routes is a probe, and leaves no trace.
     #[inline]
     pub fn call<T>(&mut self, call: impl FnOnce() -> T) -> T {
-        let probes = PROBES_ANSWERED.get();
-        let result = catch_unwind(AssertUnwindSafe(call));
-        if PROBES_ANSWERED.get() != probes {
-            self.leave(Exit::NoTrace);
-        }
-        result.unwrap_or_else(|panic| {
-            self.leave(Exit::Failed(Failure::panic(&*panic)));
-            resume_unwind(panic)
-        })
+        let (Some(token), probes) = (&mut self.token, PROBES_ANSWERED.get()) else { return call() };
+        let result = token.call(|_| call());
+        self.leave_if_probe(probes);
+        result
     }
 
     /// Like [`call`](Self::call), for each poll of the response.
     #[inline]
-    pub fn poll<T>(&mut self, poll: impl FnOnce() -> Poll<T>) -> Poll<T> {
-        let polled = self.call(poll);
+    pub fn poll<T>(
+        &mut self,
+        cx: &mut Context<'_>,
+        poll: impl FnOnce(&mut Context<'_>) -> Poll<T>,
+    ) -> Poll<T> {
+        let (Some(token), probes) = (&mut self.token, PROBES_ANSWERED.get()) else {
+            return poll(cx);
+        };
+        let polled = token.poll(cx, poll);
         self.has_waited |= polled.is_pending();
+        self.leave_if_probe(probes);
         polled
     }
 
     /// Ends it with an HTTP status. `is_failure` is the app's own verdict, if it has a rule, and
     /// `describe` is called only for a failure.
     ///
-    /// A 408 is always a failure, and by default so is a 5xx. What is left leaves no trace if its
-    /// status is 400 or more, and is a success otherwise.
+    /// A 408 is always a failure, and by default so is a 5xx. What is left is the client's fault if
+    /// its status is 400 or more, and is a success otherwise.
     #[inline]
     pub fn answer(
         &mut self,
@@ -114,45 +140,111 @@ impl RequestJob {
         is_failure: Option<bool>,
         describe: impl FnOnce() -> Failure,
     ) {
-        self.leave(match status {
-            _ if status == 408 || is_failure.unwrap_or(status >= 500) => Exit::Failed(describe()),
-            400.. => Exit::NoTrace,
-            _ if self.has_waited => Exit::Succeeded,
+        let (is_redirect, is_final) = (matches!(status, 301..=303 | 307 | 308), !self.has_trailers);
+        self.leave(match exit(status, is_failure, describe) {
             // A browser sends a CORS preflight before each request, also before one that will hang.
-            _ if self.is_options => Exit::NoTrace,
-            _ => Exit::AnsweredAtOnce { is_redirect: matches!(status, 301..=303 | 307 | 308) },
+            Exit::Succeeded if !self.has_waited && self.is_options => Exit::NoTrace,
+            Exit::Succeeded if !self.has_waited => Exit::AnsweredAtOnce { is_redirect, is_final },
+            Exit::Succeeded if !is_final => Exit::Responding,
+            exit => exit,
         });
+    }
+
+    /// Whether it is on an ignored route, and a stop has cut those. Ask after each pending poll.
+    pub fn is_cut(&self) -> bool {
+        let token = self.token.as_ref().filter(|token| token.work.is_cut.load(SeqCst));
+        token.is_some_and(|it| it.work.ledger.lock().pieces[it.key.index].role == Role::Stream)
+    }
+
+    /// What a second middleware further in needs to give it a better name. `None` once it is over.
+    pub fn as_outer(&self) -> Option<OuterRequest> {
+        self.token.as_ref().map(|token| OuterRequest(Work(token.work.clone()), token.key))
     }
 
     /// What has to see each poll of the request's body. `None` once the request is over.
     pub fn upload(&self) -> Option<Upload> {
-        let Job { work, ticket, .. } = self.job.as_ref()?;
-        Some(Upload { work: work.clone(), ticket: *ticket, awaits_client: false })
+        Some(Upload { request: self.as_outer()?, is_grpc: self.is_grpc, awaits_client: false })
     }
 
-    /// What a streamed response has to hold until it has been sent, so that a shutdown waits for it.
-    /// Call it before [`answer`](Self::answer). `None` for an event stream, which never ends.
-    pub fn download(&self, content_type: Option<&[u8]>) -> Option<Download> {
-        let Job { work, ticket, .. } = self.job.as_ref()?;
-        (!Download::is_event_stream(content_type)).then(|| {
-            work.0.ledger.lock().activities.all[ticket.activity].open += 1;
-            Download { work: work.clone(), activity: ticket.activity }
+    /// What a long response has to hold until it has been sent, so that a stop waits for it. Call it
+    /// before [`answer`](Self::answer). With `has_trailers`, as in gRPC, the answer is not the result,
+    /// so [`Download::count`] must give that.
+    pub fn download(
+        &mut self,
+        status: u16,
+        content_type: Option<&[u8]>,
+        has_trailers: bool,
+    ) -> Option<Download> {
+        let Token { work, key, .. } = self.token.as_ref()?;
+        self.has_trailers = has_trailers;
+        let ledger = &mut *work.ledger.lock();
+        let activity = ledger.piece(*key)?.activity;
+        let is_stream = status == 101
+            || content_type.is_some_and(|value| value.starts_with(b"text/event-stream"))
+            || ledger.activities.all[activity].is_ignored;
+        let role = if is_stream { Role::Stream } else { Role::Request };
+        Some(Download {
+            token: Token::add(work, ledger, activity, role, false),
+            activity,
+            is_stream: is_stream.into(),
         })
     }
 
     #[inline]
-    fn leave(&mut self, exit: Exit) {
-        if let Some(job) = self.job.take() {
-            job.leave(exit);
+    fn leave_if_probe(&mut self, probes_before: u8) {
+        if PROBES_ANSWERED.get() != probes_before {
+            self.leave(Exit::NoTrace);
         }
+    }
+
+    #[inline]
+    fn leave(&mut self, exit: Exit) {
+        if let Some(token) = self.token.take() {
+            token.leave(exit);
+        }
+    }
+}
+
+#[inline]
+fn exit(status: u16, is_failure: Option<bool>, describe: impl FnOnce() -> Failure) -> Exit {
+    match status {
+        _ if status == 408 || is_failure.unwrap_or(status >= 500) => Exit::Failed(describe()),
+        400.. => Exit::Refused,
+        _ => Exit::Succeeded,
+    }
+}
+
+/// A request that a middleware further out watches already.
+#[derive(Clone, Debug)]
+pub struct OuterRequest(Work, Key);
+
+impl OuterRequest {
+    /// Gives it the name of `route`. False if it is over, or belongs to another `Work`.
+    pub fn rename(&self, work: &Work, route: RouteName<'_>) -> bool {
+        let (Self(Work(own), key), now) = (self, work.0.clock.now());
+        let ledger = &mut *own.ledger.lock();
+        let Some(earlier) = ledger.piece(*key).filter(|_| Arc::ptr_eq(own, &work.0)) else {
+            return false;
+        };
+        let (earlier, since) = (earlier.activity, ledger.set_waiting(*key, None));
+        let (activity, role) = route.find(&mut ledger.activities, now);
+        if activity != ledger.activities.index(Name::UNMATCHED, now) {
+            ledger.activities.all[earlier].open -= 1;
+            ledger.activities.all[activity].open += 1;
+            ledger.pieces[key.index].activity = activity;
+            ledger.set_role(*key, role);
+            ledger.traces.offer(activity, &ledger.slots[key.index]);
+        }
+        ledger.set_waiting(*key, since);
+        true
     }
 }
 
 /// Keeps a [`RequestJob`] from counting while it waits for the client's body.
 #[derive(Debug)]
 pub struct Upload {
-    work: Work,
-    ticket: Ticket,
+    request: OuterRequest,
+    is_grpc: bool,
     awaits_client: bool,
 }
 
@@ -164,9 +256,19 @@ impl Upload {
     }
 
     fn set_awaits_client(&mut self, awaits_client: bool) {
-        if std::mem::replace(&mut self.awaits_client, awaits_client) != awaits_client {
-            self.work.0.set_suspended(self.ticket, awaits_client);
+        if std::mem::replace(&mut self.awaits_client, awaits_client) == awaits_client {
+            return;
         }
+        let OuterRequest(Work(work), key) = &self.request;
+        let now = work.clock.now();
+        work.release(|ledger| {
+            let activity = ledger.piece(*key)?.activity;
+            ledger.set_waiting(*key, (!awaits_client).then_some(now));
+            // The client of a gRPC call may stream for ever.
+            let is_stream =
+                (self.is_grpc && awaits_client) || ledger.activities.all[activity].is_ignored;
+            ledger.set_role(*key, if is_stream { Role::Stream } else { Role::Request })
+        });
     }
 }
 
@@ -176,23 +278,37 @@ impl Drop for Upload {
     }
 }
 
-/// Keeps a response among the [open work](Work::open) until it is dropped. No check judges it.
+/// Keeps a response open, so that a stop waits for it, until it is dropped. It is never stuck.
 #[derive(Debug)]
 pub struct Download {
-    work: Work,
+    token: Token,
     activity: usize,
+    is_stream: AtomicBool,
 }
 
 impl Download {
-    /// Whether a response with this `Content-Type` is a stream of server-sent events.
-    pub fn is_event_stream(content_type: Option<&[u8]>) -> bool {
-        content_type.is_some_and(|value| value.starts_with(b"text/event-stream"))
+    /// Says that the response may never end, as a gRPC call that has turned out to be a stream.
+    pub fn become_stream(&self) {
+        if !self.is_stream.swap(true, SeqCst) {
+            self.token.work.release(|ledger| ledger.set_role(self.token.key, Role::Stream));
+        }
     }
-}
 
-impl Drop for Download {
-    fn drop(&mut self) {
-        self.work.0.ledger.lock().activities.all[self.activity].open -= 1;
+    /// Whether it is a stream that a stop has cut. Its body must then fail, so that the client sees
+    /// that. Until then, `waker` is woken when it is cut.
+    pub fn is_cut(&self, waker: &Waker) -> bool {
+        self.is_stream.load(SeqCst) && self.token.is_cut(waker)
+    }
+
+    /// Counts the result in the trailers, by the rules of [`RequestJob::answer`].
+    pub fn count(&self, status: u16, is_failure: Option<bool>, describe: impl FnOnce() -> Failure) {
+        let failure = match exit(status, is_failure, describe) {
+            Exit::Failed(failure) => Some(failure),
+            Exit::Succeeded => None,
+            _ => return,
+        };
+        let work = &self.token.work;
+        work.ledger.lock().count(self.activity, failure.as_ref(), work.clock.now());
     }
 }
 
@@ -217,8 +333,12 @@ impl ReadyWait {
 
 impl Drop for ReadyWait {
     fn drop(&mut self) {
-        if let Some((work, started)) = &self.0 {
-            work.0.give_up_before_ready(*started);
-        }
+        let Some((Work(work), started)) = &self.0 else { return };
+        let (now, ledger) = (work.clock.now(), &mut *work.ledger.lock());
+        let index = ledger.activities.index(Name::UNMATCHED, now);
+        // The request had no route yet, so the service as a whole must have worked.
+        let once_worked = ledger.activities.all.iter().any(|route| route.has_succeeded);
+        ledger.activities.all[index].has_succeeded |= once_worked;
+        ledger.note_request(index, &Exit::Dropped, Some(*started), true, now);
     }
 }

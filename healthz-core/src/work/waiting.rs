@@ -1,12 +1,10 @@
 //! For how long some work has waited without progress.
 //!
 //! That is the time in which at least one piece of it was waiting, so ten requests that wait through
-//! the same second count as one second. The time of a piece in flight is read from `in_flight`. It
-//! is added to `counted` only if the piece leaves unanswered, so one that ends in a 404 leaves none.
+//! the same second count as one second.
 
 use std::time::Duration;
 
-use super::in_flight::InFlight;
 use crate::clock::{Moment, is_never};
 
 /// How long waiting is remembered where no limit says so.
@@ -14,6 +12,8 @@ pub(super) const DEFAULT_MEMORY: Duration = Duration::from_secs(600);
 /// How long waiting is remembered once it fails the check. A failing instance gets no traffic, so
 /// this must outlast a kubelet's three probes, and must end if nothing restarts the process.
 const FAILURE_MEMORY: Duration = Duration::from_secs(120);
+/// Beyond this many, the oldest spells are joined.
+const MOST_SPELLS: usize = 64;
 
 /// What it takes to be stuck.
 #[derive(Clone, Copy)]
@@ -26,112 +26,117 @@ pub(super) struct StuckRule {
     pub(super) limit: Duration,
 }
 
-impl StuckRule {
-    /// A client can hang up at once, and one slow report is no deadlock.
-    pub(super) fn for_requests(limit: Duration) -> Self {
-        Self { shortest_wait: Duration::from_secs(1), fewest: 5, limit }
-    }
-
-    pub(super) fn for_jobs(limit: Duration) -> Self {
-        Self { shortest_wait: Duration::ZERO, fewest: 1, limit }
-    }
-}
-
-pub(super) struct Waiting {
-    pub(super) in_flight: InFlight,
-    /// The waiting since the last progress, up to `counted_until`.
-    counted: Duration,
-    counted_until: Moment,
-    /// How many have been held up and have left, since the last progress.
+/// A time in which something was waiting without a break, and how those left that have.
+#[derive(Clone, Copy)]
+pub(super) struct Spell {
+    pub(super) from: Moment,
+    pub(super) to: Moment,
     pub(super) given_up: usize,
-    /// The part of the waiting that came before a dependency was back, and is that dependency's fault.
-    pub(super) excused: Duration,
-    /// A reading has called it stuck, so the checks must hear of the next progress.
-    pub(super) is_shown: bool,
+    pub(super) failed: usize,
 }
 
-impl Default for Waiting {
-    fn default() -> Self {
-        Self {
-            in_flight: InFlight::default(),
-            counted: Duration::ZERO,
-            counted_until: Moment::FIRST,
-            given_up: 0,
-            excused: Duration::ZERO,
-            is_shown: false,
-        }
-    }
+/// The spells since the last progress, oldest first.
+#[derive(Clone, Default)]
+pub(super) struct Waiting {
+    pub(super) progress_at: Option<Moment>,
+    pub(super) spells: Vec<Spell>,
 }
 
 impl Waiting {
-    pub(super) fn is_empty(&self) -> bool {
-        self.in_flight.len() == 0 && self.given_up == 0
+    pub(super) fn note_progress(&mut self, now: Moment) {
+        self.spells.clear();
+        self.progress_at = self.progress_at.max(Some(now));
     }
 
-    /// True if the checks must hear of it.
-    pub(super) fn note_progress(&mut self, now: Moment) -> bool {
-        self.forget();
-        self.counted_until = self.counted_until.max(now);
-        std::mem::take(&mut self.is_shown)
-    }
-
-    /// One that began at `started` has been held up, and has left `in_flight` unanswered.
-    pub(super) fn note_given_up(&mut self, started: Moment, rule: StuckRule, now: Moment) {
-        self.forget_after_quiet_spell(rule, started);
-        // `counted_until` moves to `now` for every job in flight. So count from the oldest one's start,
-        // or the earlier part of its wait would be lost.
-        let oldest = self.in_flight.oldest().map_or(started, |oldest| oldest.min(started));
-        self.counted += now.since(oldest.max(self.counted_until));
-        self.counted_until = self.counted_until.max(now);
-        self.given_up += 1;
-    }
-
-    /// Each reading begins with this. It gives when the waiting will be forgotten, if nothing begins.
-    pub(super) fn forget_after_quiet_spell(&mut self, rule: StuckRule, now: Moment) -> Moment {
-        let memory = match rule.limit {
-            limit if is_never(limit) => DEFAULT_MEMORY,
-            limit if self.counted >= limit && self.given_up >= rule.fewest => FAILURE_MEMORY,
-            limit => limit,
-        };
-        let quiet_until = self.in_flight.oldest().map_or(now, |oldest| oldest.min(now));
-        if self.given_up > 0 && quiet_until >= self.counted_until + memory {
-            self.forget();
+    pub(super) fn add(&mut self, mut new: Spell, rule: StuckRule) {
+        new.from = self.progress_at.map_or(new.from, |at| at.max(new.from));
+        while let Some(&old) = self.spells.last().filter(|old| old.to >= new.from) {
+            self.spells.pop();
+            new = new.with(old, old.from.min(new.from));
         }
-        if self.given_up > 0 { (self.counted_until + memory).if_after(now) } else { Moment::NEVER }
-    }
-
-    fn forget(&mut self) {
-        (self.counted, self.given_up, self.excused) = (Duration::ZERO, 0, Duration::ZERO);
-    }
-
-    pub(super) fn waited(&self, rule: StuckRule, now: Moment) -> Duration {
-        let oldest = self.in_flight.oldest().filter(|&start| now >= start + rule.shortest_wait);
-        self.counted + now.since(oldest.unwrap_or(now).max(self.counted_until))
-    }
-
-    /// Like `waited`, with the requests that are still younger than `shortest_wait`.
-    pub(super) fn waited_at_most(&self, now: Moment) -> Duration {
-        self.waited(StuckRule::for_jobs(Duration::MAX), now)
-    }
-
-    /// When `waited` reaches `length`, if nothing begins or ends.
-    pub(super) fn reaches(&self, length: Duration, rule: StuckRule) -> Moment {
-        match (length.saturating_sub(self.counted), self.in_flight.oldest()) {
-            (Duration::ZERO, _) if self.given_up > 0 => self.counted_until,
-            (left, Some(oldest)) => {
-                (oldest.max(self.counted_until) + left).max(oldest + rule.shortest_wait)
+        self.spells.push(new);
+        if self.spells.len() > MOST_SPELLS {
+            let (old, next) = (self.spells.remove(0), &mut self.spells[0]);
+            if next.from < old.to + rule.memory(false) {
+                *next = next.with(old, next.from - old.to.since(old.from));
             }
-            (_, None) => Moment::NEVER,
         }
     }
 
-    /// Like `reaches`, but not before `rule.fewest` have been held up.
-    pub(super) fn stuck_at(&self, length: Duration, rule: StuckRule) -> Moment {
-        // The start of the job in flight that, with those in `given_up`, makes `rule.fewest`.
-        let enough_at = match rule.fewest.saturating_sub(self.given_up).checked_sub(1) {
-            Some(older) => self.in_flight.starts().nth(older).unwrap_or(Moment::NEVER),
+    /// The waiting as of `now`, with that of the pieces in flight, whose `starts` are in order.
+    pub(super) fn with_in_flight(&self, starts: &[Moment], rule: StuckRule, now: Moment) -> Waited {
+        let mut all = self.clone();
+        if let Some(&from) = starts.first() {
+            all.add(Spell { from, to: now, given_up: 0, failed: 0 }, rule);
+        }
+        let mut waited = Waited { spells: Vec::new(), in_flight: starts.len(), enough_at: now };
+        for spell in all.spells {
+            waited.forget_if_quiet_until(spell.from, rule);
+            waited.spells.push(spell);
+        }
+        waited.forget_if_quiet_until(now, rule);
+        // The piece in flight that, with those that have left, makes `rule.fewest`.
+        waited.enough_at = match rule.fewest.checked_sub(waited.left() + 1) {
+            Some(older) => starts.get(older).map_or(Moment::NEVER, |&at| at + rule.shortest_wait),
             None => Moment::FIRST,
         };
-        self.reaches(length, rule).max(enough_at + rule.shortest_wait)
+        waited
+    }
+}
+
+impl Spell {
+    fn with(self, old: Self, from: Moment) -> Self {
+        let (given_up, failed) = (self.given_up + old.given_up, self.failed + old.failed);
+        Self { from, to: self.to.max(old.to), given_up, failed }
+    }
+}
+
+impl StuckRule {
+    fn memory(self, has_failed: bool) -> Duration {
+        match self.limit {
+            limit if is_never(limit) => DEFAULT_MEMORY,
+            _ if has_failed => FAILURE_MEMORY,
+            limit => limit,
+        }
+    }
+}
+
+/// The waiting that counts at one moment.
+pub(super) struct Waited {
+    pub(super) spells: Vec<Spell>,
+    pub(super) in_flight: usize,
+    /// From when `rule.fewest` have been held up.
+    pub(super) enough_at: Moment,
+}
+
+impl Waited {
+    fn forget_if_quiet_until(&mut self, moment: Moment, rule: StuckRule) {
+        let Some(quiet) = self.spells.last().map(|last| moment.since(last.to)) else { return };
+        // The first test spares most spells the sums.
+        if quiet >= rule.memory(true).min(rule.memory(false))
+            && quiet >= rule.memory(self.total() >= rule.limit && self.left() >= rule.fewest)
+        {
+            self.spells.clear();
+        }
+    }
+
+    pub(super) fn left(&self) -> usize {
+        self.spells.iter().map(|spell| spell.given_up + spell.failed).sum()
+    }
+
+    pub(super) fn total(&self) -> Duration {
+        self.spells.iter().map(|spell| spell.to.since(spell.from)).sum()
+    }
+
+    /// When the waiting after `start` came to `length`, or when it will if it goes on from `now`.
+    pub(super) fn reaches(&self, mut length: Duration, start: Moment, now: Moment) -> Moment {
+        for spell in self.spells.iter().filter(|spell| spell.to >= start) {
+            let from = spell.from.max(start);
+            if spell.to.since(from) >= length {
+                return from + length;
+            }
+            length -= spell.to.since(from);
+        }
+        if self.spells.is_empty() { Moment::NEVER } else { now + length }
     }
 }

@@ -14,10 +14,11 @@ use tokio::time::timeout;
 
 use self::runs::Runs;
 use super::facade::{self, describe_gauge, gauge};
-use crate::{Class, Health, Probe, Report, Status, Watch};
+use crate::{CheckReport, Class, Health, Probe, Report, Status, Watch, reason};
 
 const PROBE_STATUS: &str = "healthz_probe_status";
 const CHECK_STATUS: &str = "healthz_check_status";
+const WORK_NAMED: &str = "healthz_work_named";
 const STATUSES: [Status; 3] = [Status::Passing, Status::Degraded, Status::Failing];
 
 /// An exporter may forget a series that is not written to, which would resolve its alert.
@@ -31,6 +32,7 @@ const REFRESH: Duration = Duration::from_secs(1);
 /// | `healthz_probe_status` | gauge, 1 for the present status and 0 for the others | `probe`, `status` |
 /// | `healthz_check_status` | the same | `check`, `class`, `status` |
 /// | `healthz_check_measurement` | gauge, what the last run [measured](crate::measure), or a handle does | `check`, `name`, `unit` |
+/// | `healthz_work_named` | gauge, 1 while a check of [`Work`](crate::Work) names this route or kind of job | `check`, `work`, `trouble` |
 /// | `healthz_check_runs_total` | counter | `check`, `outcome` |
 /// | `healthz_check_duration_seconds` | histogram | `check` |
 ///
@@ -38,11 +40,12 @@ const REFRESH: Duration = Duration::from_secs(1);
 /// |---|---|
 /// | `probe`, `class` | `liveness`, `readiness`, `startup` |
 /// | `status` | `passing`, `degraded`, `failing` |
+/// | `trouble` | `waiting`, `errors` |
 /// | `outcome` | `pass`, `warning`, `failure`, `timeout`, `panic` |
 /// | `unit` | `count`, `seconds`, `bytes`, `percent` |
 ///
 /// - No label holds a reason, and only the first 16 names that a check measures get a series, so the
-///   number of series is bounded.
+///   number of series is bounded. A route or a job gets a series only once it has been named.
 /// - An optional check that fails is `failing`. A check that is removed or switched off is 0 for every
 ///   status.
 /// - A value that the last run did not report is NaN, and so are those of a removed check.
@@ -59,8 +62,9 @@ const REFRESH: Duration = Duration::from_secs(1);
 pub fn start(health: &Health) -> io::Result<()> {
     describe_gauge!(PROBE_STATUS, "Whether the probe has this status.");
     describe_gauge!(CHECK_STATUS, "Whether the check has this status.");
+    describe_gauge!(WORK_NAMED, "Whether the check names this route or kind of job.");
     let runs = Arc::new(Runs::new());
-    let checks = CheckGauges { listed: HashSet::new(), runs: runs.clone() };
+    let checks = CheckGauges { listed: HashSet::new(), named: HashSet::new(), runs: runs.clone() };
     health.on_run(move |run| runs.count(run));
 
     let health = health.clone();
@@ -95,6 +99,8 @@ async fn publish(probe: Probe, mut reports: Watch, mut checks: Option<CheckGauge
 struct CheckGauges {
     /// The checks of the last report, so that a removed one is noticed.
     listed: HashSet<(String, Class)>,
+    /// The labels of the work that it has named.
+    named: HashSet<[(&'static str, String); 3]>,
     runs: Arc<Runs>,
 }
 
@@ -109,6 +115,22 @@ impl CheckGauges {
         }
         removed.iter().for_each(|check| set_check(check, None));
         self.runs.refresh(report.checks());
+        self.set_named(report.checks());
+    }
+
+    fn set_named<'a>(&mut self, checks: impl IntoIterator<Item = &'a CheckReport>) {
+        let earlier = std::mem::take(&mut self.named);
+        for (check, failure) in checks.into_iter().filter_map(|it| Some((it.name(), it.failure()?)))
+        {
+            let trouble =
+                if failure.reason().starts_with(reason::STUCK) { "waiting" } else { "errors" };
+            self.named.extend(failure.named_work().iter().map(|work| {
+                [("check", check.into()), ("work", work.clone()), ("trouble", trouble.into())]
+            }));
+        }
+        for labels in earlier.union(&self.named) {
+            gauge!(WORK_NAMED, labels).set(u8::from(self.named.contains(labels)));
+        }
     }
 }
 
@@ -116,6 +138,7 @@ impl Drop for CheckGauges {
     fn drop(&mut self) {
         self.listed.iter().for_each(|check| set_check(check, None));
         self.runs.refresh([]);
+        self.set_named([]);
     }
 }
 

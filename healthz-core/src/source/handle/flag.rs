@@ -134,7 +134,7 @@ impl Handle for Stored {
         Reading::steady(self.outcome.lock().clone())
     }
 
-    fn changed(&self) -> &Notifier {
-        &self.changed
+    fn changed(&self) -> Option<&Notifier> {
+        Some(&self.changed)
     }
 }

@@ -160,7 +160,7 @@ impl Handle for Pulse {
         Reading { limit: Some(self.limit), ..self.judge(now) }
     }
 
-    fn changed(&self) -> &Notifier {
-        &self.changed
+    fn changed(&self) -> Option<&Notifier> {
+        Some(&self.changed)
     }
 }

@@ -22,8 +22,10 @@ pub(crate) trait Handle: Send + Sync {
     /// Called under the lock of a check, so it must neither run user code nor raise a `Notifier`.
     fn read(&self, now: Moment) -> Reading;
 
-    /// Raised after each change that time alone did not cause.
-    fn changed(&self) -> &Notifier;
+    /// Raised after each change that time alone did not cause. `None` if its readings are short instead.
+    fn changed(&self) -> Option<&Notifier> {
+        None
+    }
 
     /// A check that excuses it was in trouble until `back_at`. Called before `read`.
     fn excuse_until(&self, _back_at: Moment, _now: Moment) {}
@@ -50,6 +52,8 @@ pub(crate) struct Reading {
     pub(crate) confirmed: Confirmed,
     /// How long its source may need to show that it works, if it has a limit or a window.
     pub(crate) limit: Option<Duration>,
+    /// When the stuck work that fails it, or will, began to wait.
+    pub(crate) waiting_since: Option<Moment>,
     /// When it has had that long since `excuse_until`, if its time stands still while it is idle.
     pub(crate) recovery_ends_at: Option<Moment>,
     /// When a warning will become a failure, unless something changes.
@@ -78,6 +82,7 @@ impl Reading {
             underway: None,
             confirmed: Confirmed::Always,
             limit: None,
+            waiting_since: None,
             recovery_ends_at: None,
             will_fail_at: None,
             measurements: Vec::new(),

@@ -1,7 +1,7 @@
 //! A handle that tells a busy runtime from a wedged one.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -16,6 +16,7 @@ use crate::notifier::Notifier;
 use crate::pause::RunningClock;
 use crate::reason;
 use crate::source::Source;
+use crate::work::Work;
 
 /// A source that watches tokio runtimes. Clones share one state.
 ///
@@ -52,8 +53,8 @@ impl Watchdog {
     /// Watches the current runtime. Outside a runtime it is `PENDING` until one is
     /// [attached](Self::attach).
     pub fn runtime(limit: Duration) -> Self {
-        let (clock, ticks, changed) = Default::default();
-        let runtimes = Runtimes { limit, clock, ticks, changed };
+        let (clock, ticks, changed, work) = Default::default();
+        let runtimes = Runtimes { limit, clock, ticks, changed, work };
         let watchdog = Self(Arc::new(runtimes));
         watchdog.attach();
         watchdog
@@ -69,6 +70,12 @@ impl Watchdog {
             return;
         };
         runtime.spawn(self.ticker());
+    }
+
+    /// From now on, the detail of a stall names the piece of `work` that blocks its thread.
+    #[doc(hidden)]
+    pub fn blame(&self, work: &Work) {
+        self.0.work.get_or_init(|| work.clone());
     }
 
     /// Watches whatever polls the future that this gives, for as long as that future exists. Poll it
@@ -103,6 +110,7 @@ struct Runtimes {
     clock: RunningClock,
     ticks: Mutex<Ticks>,
     changed: Notifier,
+    work: OnceLock<Work>,
 }
 
 #[derive(Debug, Default)]
@@ -150,19 +158,26 @@ impl Runtimes {
         };
         let (now, lag) = self.clock.at(now);
         let (lags_at, stalls_at) = (due + self.long_delay(), due + self.limit);
-        let (reason, detail) = if ticks.running.values().any(|tick| tick.lacks_descriptors) {
+        let (reason, mut detail) = if ticks.running.values().any(|tick| tick.lacks_descriptors) {
             (reason::EXHAUSTED, "the process has no file descriptor left".into())
         } else if now >= stalls_at {
             (reason::STALLED, format!("a runtime has run nothing for {:.1?}", now.since(due)))
         } else {
             (reason::LAGGING, format!("tasks wait {:?} or more to run", self.long_delay()))
         };
+        let mut until = Moment::NEVER;
+        if let Some(work) =
+            self.work.get().filter(|_| now >= lags_at && reason != reason::EXHAUSTED)
+        {
+            // The search takes a while, so a later reading has to show what it has found.
+            (detail, until) = (detail + &work.blocking(), now + lag + self.period());
+        }
         if now >= stalls_at {
             let outcome = Err(Failure::new(reason).detail(detail));
-            Reading { since: Some(stalls_at + lag), ..Reading::steady(outcome) }
+            Reading { since: Some(stalls_at + lag), until, ..Reading::steady(outcome) }
         } else if now >= lags_at || ticks.running.values().any(|tick| tick.was_late) {
             let outcome = Err(Failure::warning(reason).detail(detail));
-            Reading { until: stalls_at + lag, ..Reading::steady(outcome) }
+            Reading { until: until.min(stalls_at + lag), ..Reading::steady(outcome) }
         } else {
             Reading { until: lags_at + lag, ..Reading::steady(Ok(())) }
         }
@@ -174,8 +189,8 @@ impl Handle for Runtimes {
         Reading { limit: Some(self.limit), ..self.judge(now) }
     }
 
-    fn changed(&self) -> &Notifier {
-        &self.changed
+    fn changed(&self) -> Option<&Notifier> {
+        Some(&self.changed)
     }
 }
 

@@ -75,8 +75,8 @@ impl Handle for Watched {
         }
     }
 
-    fn changed(&self) -> &Notifier {
-        &self.changed
+    fn changed(&self) -> Option<&Notifier> {
+        Some(&self.changed)
     }
 }
 

@@ -7,10 +7,11 @@ use super::Html;
 use super::condition::{Badge, Condition};
 use super::episode::{Episode, episodes};
 use super::text::{Brief, Clock, Escaped, Quantity};
-use crate::failure::{Excuse, Failure};
+use crate::failure::Failure;
+use crate::http::format::Audience;
 use crate::probe::{Class, Status};
-use crate::reason::STUCK;
 use crate::report::CheckReport;
+use crate::reprieve::{Excuse, Reprieve};
 
 impl Html<'_> {
     pub(super) fn card(&self, f: &mut fmt::Formatter<'_>, check: &CheckReport) -> fmt::Result {
@@ -56,7 +57,14 @@ impl Html<'_> {
         failure: Option<&Failure>,
     ) -> fmt::Result {
         let Some(detail) = self.page.detail(failure) else { return Ok(()) };
-        write!(f, r#"<p class="detail">{}</p>"#, Escaped(detail))
+        // The detail of stuck work has the reprieve too, for the log. Here that has its own paragraph.
+        let said = failure.and_then(Failure::reprieve).map(|it| format!(". {}", it.in_words(true)));
+        let detail = said.map_or(detail.into(), |said| detail.replacen(&said, "", 1));
+        write!(f, r#"<p class="detail">{}</p>"#, Escaped(&detail))
+    }
+
+    pub(super) fn in_words(&self, reprieve: &Reprieve) -> String {
+        reprieve.in_words(self.page.audience == Audience::Admitted) + "."
     }
 
     /// Whether a restart is due, or why the failure does not count.
@@ -67,29 +75,27 @@ impl Html<'_> {
         failure: &Failure,
     ) -> fmt::Result {
         let is_liveness = check.class() == Class::Liveness;
-        let excused = if is_liveness { "No restart is due" } else { "The failure is excused" };
-        let sentence = match failure.excuse() {
-            _ if check.label.is_optional && failure.is_warning() => return Ok(()),
+        let sentence = match failure.reprieve() {
+            _ if check.label.is_optional
+                && failure.is_warning()
+                && failure.reprieve().is_none() =>
+            {
+                return Ok(());
+            }
             _ if check.label.is_optional => {
                 "This check is optional, so it neither stops traffic nor causes a restart.".into()
             }
             _ if check.fails_liveness => "It fails the liveness probe, so a restart is due.".into(),
-            Some(Excuse::InTrouble(name)) => format!("{excused} while {name} is in trouble."),
-            Some(Excuse::NotSeen(name)) => format!("{excused} until {name} has answered."),
-            Some(Excuse::JustBack(name)) => {
-                format!("{name} is back, so this check gets time to recover.")
+            Some(Reprieve::Excused(Excuse::InTrouble(name))) if !is_liveness => {
+                format!("The failure is excused while {name} is in trouble.")
             }
-            None if check.fails_at().is_some() && failure.is_warning() => {
-                "It only warns so far.".into()
+            Some(Reprieve::Excused(Excuse::NotSeen(name))) if !is_liveness => {
+                format!("The failure is excused until {name} has answered.")
             }
+            Some(reprieve) => self.in_words(reprieve),
             None if check.fails_at().is_some() => "The failure is tolerated.".into(),
             None if check.own_status() != check.status() => {
                 "This probe does not require it to pass.".into()
-            }
-            None if is_liveness && failure.is_warning() && failure.reason() == STUCK => {
-                "No restart is due while other work succeeds, while few requests wait, for a route \
-                 that has never succeeded, or for a job that states no limit."
-                    .into()
             }
             None if check.status() == Status::Degraded && !failure.is_warning() => {
                 "The failure is tolerated so far.".into()

@@ -7,6 +7,7 @@ use super::Html;
 use super::condition::Condition;
 use super::text::{Brief, Clock, Escaped};
 use crate::probe::{Class, Probe, Status};
+use crate::reason::STUCK;
 use crate::report::{CheckReport, Report};
 
 /// A result that is younger than this counts as the present.
@@ -52,6 +53,25 @@ impl Html<'_> {
         if ready.checks().any(|check| check.fails_liveness) {
             return f.write_str("This instance takes no traffic, and a restart is due.");
         }
+        self.takes_traffic(f, ready)?;
+        // Where a restart has a time, that has been said.
+        let is_held_back = |check: &&CheckReport| {
+            check.class() == Class::Liveness && !(ready.is_healthy() && check.fails_at().is_some())
+        };
+        let held_back = ready.checks().filter(is_held_back).find_map(|check| {
+            let failure = check.failure()?;
+            let trouble =
+                if failure.reason().starts_with(STUCK) { "names stuck work" } else { "fails" };
+            Some(format!(
+                "The check {} {trouble}. {}",
+                check.name(),
+                self.in_words(failure.reprieve()?)
+            ))
+        });
+        held_back.map_or(Ok(()), |sentences| write!(f, " {}", Escaped(&sentences)))
+    }
+
+    fn takes_traffic(&self, f: &mut fmt::Formatter<'_>, ready: &Report) -> fmt::Result {
         if !ready.is_healthy() {
             return f.write_str(match Condition::of_report(ready) {
                 Some(Condition::Starting) => "This instance takes no traffic yet.",

@@ -1,0 +1,175 @@
+//! Lets a stop wait for a server's connections, and close them.
+
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker};
+
+use futures_util::task::AtomicWaker;
+use futures_util::{Stream, StreamExt};
+use healthz_core::adapter::{Download, Role, Token};
+use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+use super::Service;
+use crate::Work;
+
+/// The token of a connection, or that of a listener, which stands for those that it may yet accept.
+pub(super) fn connection_token(work: &Work) -> Token {
+    work.hold("connections", Role::Connection)
+}
+
+impl Service {
+    /// Wraps the listener of a server that you give to [`run`](Self::run). A stop then waits for the
+    /// server's connections, and closes those that are left when the streams have had their time.
+    ///
+    /// It takes a stream of connections, such as tonic's `TcpIncoming`, or a listener of axum's. For
+    /// axum's `ConnectInfo`, call `tap_io` on the result.
+    pub fn listener<L>(&self, inner: L) -> Listener<L> {
+        Listener { inner, work: self.work().clone(), _token: connection_token(self.work()) }
+    }
+}
+
+/// The listener that [`Service::listener`] gives.
+#[derive(Debug)]
+#[must_use = "a stop waits for a listener until it is dropped"]
+pub struct Listener<L> {
+    inner: L,
+    work: Work,
+    _token: Token,
+}
+
+impl<L: Stream<Item = Result<Io, E>> + Unpin, Io, E> Stream for Listener<L> {
+    type Item = Result<Connection<Io>, E>;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        self.inner.poll_next_unpin(cx).map_ok(|io| Connection::new(io, &self.work))
+    }
+}
+
+#[cfg(feature = "axum")]
+impl<L: axum::serve::Listener> axum::serve::Listener for Listener<L> {
+    type Io = Connection<L::Io>;
+    type Addr = L::Addr;
+
+    async fn accept(&mut self) -> (Self::Io, L::Addr) {
+        let (io, address) = self.inner.accept().await;
+        (Connection::new(io, &self.work), address)
+    }
+
+    fn local_addr(&self) -> io::Result<L::Addr> {
+        self.inner.local_addr()
+    }
+}
+
+/// A connection of a [`Listener`]. Once a stop has cut it, every read and write fails.
+#[derive(Debug)]
+pub struct Connection<Io> {
+    io: Io,
+    token: Token,
+    pub(super) shared: Arc<Shared>,
+    /// It wakes `shared`.
+    waker: Waker,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Shared {
+    /// The two halves of a WebSocket can be in two tasks.
+    reader: AtomicWaker,
+    writer: AtomicWaker,
+    /// The long response that is being written. A server drops a body while its end is still in a
+    /// buffer, so the connection keeps the response open until the next flush.
+    pub(super) response: Mutex<Option<Arc<Download>>>,
+    /// The response that has upgraded it, which names it from then on.
+    #[cfg(feature = "axum")]
+    pub(super) upgrade: std::sync::OnceLock<Arc<Download>>,
+}
+
+impl Wake for Shared {
+    fn wake(self: Arc<Self>) {
+        self.reader.wake();
+        self.writer.wake();
+    }
+}
+
+impl<Io> Connection<Io> {
+    fn new(io: Io, work: &Work) -> Self {
+        let shared = Arc::new(Shared::default());
+        Self { io, token: connection_token(work), waker: shared.clone().into(), shared }
+    }
+}
+
+impl<Io: Unpin> Connection<Io> {
+    /// Registers even if the call will be ready: the server may next wait for a handler alone.
+    fn unless_cut(
+        &mut self,
+        half: fn(&Shared) -> &AtomicWaker,
+        cx: &Context<'_>,
+    ) -> io::Result<Pin<&mut Io>> {
+        half(&self.shared).register(cx.waker());
+        match self.token.is_cut(&self.waker) {
+            true => {
+                Err(io::Error::new(io::ErrorKind::ConnectionAborted, "the service has stopped"))
+            }
+            false => Ok(Pin::new(&mut self.io)),
+        }
+    }
+
+    fn writer(&mut self, cx: &Context<'_>) -> io::Result<Pin<&mut Io>> {
+        self.unless_cut(|shared| &shared.writer, cx)
+    }
+}
+
+impl<Io: AsyncRead + Unpin> AsyncRead for Connection<Io> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        self.unless_cut(|shared| &shared.reader, cx)?.poll_read(cx, buffer)
+    }
+}
+
+impl<Io: AsyncWrite + Unpin> AsyncWrite for Connection<Io> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.writer(cx)?.poll_write(cx, bytes)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        self.writer(cx)?.poll_write_vectored(cx, slices)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.io.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        std::task::ready!(self.writer(cx)?.poll_flush(cx))?;
+        // The body has the other reference, until the server has taken all of it.
+        self.shared.response.lock().take_if(|response| Arc::strong_count(response) == 1);
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.writer(cx)?.poll_shutdown(cx)
+    }
+}
+
+#[cfg(feature = "grpc")]
+impl<Io: tonic::transport::server::Connected> tonic::transport::server::Connected
+    for Connection<Io>
+{
+    type ConnectInfo = Io::ConnectInfo;
+
+    fn connect_info(&self) -> Io::ConnectInfo {
+        self.io.connect_info()
+    }
+}
