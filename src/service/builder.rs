@@ -258,7 +258,9 @@ fn open_dedicated_port(
     let server = HealthServer::with_metrics(address, endpoints, metrics)
         .map_err(|error| ConfigError::new(format!("HEALTHZ_ADDR: {error}")))?;
     let address = server.local_addr();
-    log(move || tracing::info!(target: "healthz", %address, "the dedicated port is open"));
+    log(
+        move || tracing::info!(target: "healthz", address = %address, "the dedicated port is open"),
+    );
     Ok(server)
 }
 
