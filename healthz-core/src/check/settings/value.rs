@@ -76,7 +76,8 @@ impl Value {
         let text = self.text().ok_or_else(|| self.unexpected(EXPECTED))?;
         if text.eq_ignore_ascii_case("never") {
             Ok(Duration::MAX)
-        } else if is_absurd(text) || has_split_number(text) {
+        } else if text.len() > 64 {
+            // The messages below repeat the text.
             Err(self.unexpected(EXPECTED))
         } else if text.starts_with('-') {
             Err(format!("{text:?} is negative, and a duration cannot be").into())
@@ -91,7 +92,7 @@ impl Value {
             )
             .into())
         } else {
-            humantime::parse_duration(text).map_err(|_| self.unexpected(EXPECTED))
+            sum_of_terms(text).ok_or_else(|| self.unexpected(EXPECTED))
         }
     }
 
@@ -119,19 +120,16 @@ impl Value {
     }
 }
 
-/// The parser panics on a sum right at `Duration`'s limit. Within these bounds none comes near it.
-fn is_absurd(text: &str) -> bool {
-    text.len() > 64 || text.split(|c: char| !c.is_ascii_digit()).any(|digits| digits.len() > 10)
-}
-
-/// The parser would join "1 5s" into 15 seconds.
-fn has_split_number(text: &str) -> bool {
+/// Adds up terms such as `1.5h` and `30m`. humantime reads only their units, because it has no
+/// fractions before version 2.3, and many apps have locked 2.1.
+fn sum_of_terms(text: &str) -> Option<Duration> {
     let is_numeric = |c: char| c.is_ascii_digit() || c == '.';
-    let words = text.split_whitespace();
-    words
-        .clone()
-        .zip(words.skip(1))
-        .any(|(a, b)| a.ends_with(is_numeric) && b.starts_with(is_numeric))
+    let (number, rest) = text.split_at(text.find(|c| !is_numeric(c))?);
+    let (unit, rest) = rest.split_at(rest.find(is_numeric).unwrap_or(rest.len()));
+    let unit = humantime::parse_duration(&format!("1{unit}")).ok()?;
+    let term =
+        Duration::try_from_secs_f64(number.parse::<f64>().ok()? * unit.as_secs_f64()).ok()?;
+    if rest.is_empty() { Some(term) } else { term.checked_add(sum_of_terms(rest)?) }
 }
 
 impl<'de> Deserialize<'de> for Value {
