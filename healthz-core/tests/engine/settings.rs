@@ -91,6 +91,8 @@ async fn durations_read_as_people_write_them() {
         ("2 minutes", 120_000),
         ("0.5h", 1_800_000),
         ("1000000000ns", 1000),
+        ("0.007s", 7),
+        ("1.1h 0.25min 3msec", 3_975_003),
     ] {
         let settings = format!("deadline = 'Never'\ntimeout = '{text}'");
         let health = with(&settings, Dependency::slow(NEVER).db()).unwrap();
@@ -138,6 +140,9 @@ fn a_mistake_is_an_error_that_names_its_key() {
             r#"{"ttl":"18446744073709551615s 500ms 500ms"}"#,
             "expected a duration",
         ),
+        ("ttl = '1.2.3s'", r#"{"ttl":"1.2.3s"}"#, "expected a duration"),
+        ("ttl = 's'", r#"{"ttl":"s"}"#, "expected a duration"),
+        ("ttl = ''", r#"{"ttl":""}"#, "expected a duration"),
         ("ttl = '1,5s'", r#"{"ttl":"1,5s"}"#, r#"found "1,5s""#),
         ("ttl = '-1s'", r#"{"ttl":"-1s"}"#, "is negative"),
         ("ttl = 'off'", r#"{"ttl":"off"}"#, r#"found "off""#),
@@ -226,16 +231,38 @@ async fn two_keys_for_one_check_add_up_and_a_variable_s_spelling_or_else_the_exa
         ("checks.Db.optional = true\nchecks.db.ttl = '1s'", 1),
         ("checks.DB.optional = true\nchecks.db.optional = true", 1),
         ("checks.Db.optional = true\nchecks.db.optional = false", 0),
-        ("checks.DB.optional = false\nchecks.db.optional = true", 1),
-        ("checks.Db.optional = false\nchecks.DB.optional = true", 0),
-        ("checks.DB.optional = false\nchecks.Db.optional = true\nchecks.db.optional = true", 1),
+        ("checks.DB.optional = false\nchecks.db.optional = true", 0),
+        ("checks.Db.optional = false\nchecks.DB.optional = true", 1),
+        ("checks.Db.optional = false\nchecks.dB.optional = true", 0),
+        ("checks.dB.optional = false\nchecks.Db.optional = false\nchecks.db.optional = true", 1),
     ] {
         assert_eq!(optional(settings).await, Ok(expected), "{settings}");
     }
+    let neither = "checks.Mq-Jobs.optional = true\nchecks.mq-jobs.optional = false";
     assert_eq!(
-        optional("checks.DB.optional = true\nchecks.dB.optional = false").await.unwrap_err(),
-        r#"check "Db": the settings for "DB" and "dB" both mean it, and give one option two values"#
+        made_optional(neither, &["mq/jobs"]).await.unwrap_err(),
+        r#"check "mq/jobs": the settings for "Mq-Jobs" and "mq-jobs" both mean it, and give one option two values"#
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_variable_wins_over_the_file_in_capitals_as_in_lower_case() {
+    for (name, in_file, variable) in [
+        ("replica-lag", "replica-lag", "REPLICA_LAG"),
+        ("replica-lag", "replica-lag", "replica_lag"),
+        ("replica-lag", "replica_lag", "REPLICA_LAG"),
+        ("db", "db", "DB"),
+        ("NOSPACE", "NOSPACE", "nospace"),
+    ] {
+        for wanted in [false, true] {
+            let settings = format!(
+                "checks.{in_file}.optional = {}\nchecks.{variable}.optional = {wanted}",
+                !wanted
+            );
+            let optional = made_optional(&settings, &[name]).await.unwrap();
+            assert_eq!(optional.len(), usize::from(wanted), "{settings}");
+        }
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -80,13 +80,15 @@ fn plain(name: &str) -> String {
     plain
 }
 
-/// Joins the entries that reach one check, such as a file's `NOSPACE` and the environment's
-/// `nospace`. Where each came from is not known here, so the spelling of a variable wins, and after
-/// it the exact name.
+/// Joins the entries that reach one check, such as a file's `replica-lag` and the environment's
+/// `REPLICA_LAG`. Where each came from is not known here. So a key that is spelt like a variable
+/// wins, first in capitals and then in lower case. The exact name is taken to be the file's.
 fn merge(name: &str, entries: &[(&str, Options)]) -> Result<Options, ConfigError> {
     let disagree = |a: Options, b: Options| a.or(b) != b.or(a);
     let spelt = |wanted: &str| entries.iter().find(|(key, _)| *key == wanted).map(|entry| entry.1);
-    let winners = spelt(&plain(name)).unwrap_or_default().or(spelt(name).unwrap_or_default());
+    let as_variable = [plain(name).to_ascii_uppercase(), plain(name)];
+    let by_rank = as_variable.iter().map(String::as_str).filter(|key| *key != name).chain([name]);
+    let winners = by_rank.filter_map(spelt).fold(Options::default(), Options::or);
     let mut merged = winners;
     for (index, &(key, options)) in entries.iter().enumerate() {
         let is_rival = |other: &&(_, Options)| disagree(winners.or(other.1), winners.or(options));
