@@ -15,5 +15,5 @@ pub fn check(manager: ConnectionManager) -> Check {
 
 async fn ping(mut manager: ConnectionManager) -> RedisResult<()> {
     // Unlike `PING`, a read is refused only when the app's reads are.
-    redis::cmd("TTL").arg("healthz:ping").query_async(&mut manager).await
+    redis::cmd("GET").arg("healthz:ping").query_async(&mut manager).await
 }

@@ -18,6 +18,8 @@ mod support;
 
 use healthz::{Check, Probe, Source};
 
+use self::servers::Server;
+
 /// The reason of a first run, and what it measured.
 async fn measured(source: impl Source) -> (String, Vec<(&'static str, f64)>) {
     let health = support::health([Check::readiness("it", source)]);
@@ -31,4 +33,22 @@ async fn measured(source: impl Source) -> (String, Vec<(&'static str, f64)>) {
         report.reason().to_string(),
         values.map(|value| (&*value.name().to_owned().leak(), value.value())).collect(),
     )
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL, PgBouncer and Pgpool-II"]
+async fn the_servers_stop_in_a_background_job_which_ignores_sigint_and_sigquit() {
+    if support::process::passed_in_own_process("trap '' INT QUIT").await {
+        return;
+    }
+    let mut postgres = Server::postgres().await;
+    postgres.start().await;
+    for mut proxy in [Server::pgbouncer(&postgres, ""), Server::pgpool(&postgres, &postgres)] {
+        proxy.start().await;
+        let url = format!("postgres://postgres:hunter2@{}/postgres", proxy.address);
+        let source = healthz::sqlx::ping(sqlx::PgPool::connect_lazy(&url).unwrap());
+        support::eventually("", async || support::reason(&source).await).await;
+        proxy.stop().await;
+    }
+    postgres.stop().await;
 }

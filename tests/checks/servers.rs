@@ -5,19 +5,19 @@ use std::net::{SocketAddr, TcpStream};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
-use std::time::Instant;
 
 use tempfile::TempDir;
 
 use crate::support::process::{Process, is_root, run};
-use crate::support::{PATIENCE, eventually, free_address, ms};
+use crate::support::{PATIENCE, eventually, free_address};
 
 const NOBODY: u32 = 65534;
 
 pub(crate) struct Server {
     pub(crate) address: SocketAddr,
     command: Command,
-    /// The signal that makes it shut down without waiting for its clients.
+    /// The signal that makes it shut down without waiting for its clients. INT and QUIT suit only a
+    /// server that catches them, since a shell's background job starts with both ignored.
     stop: &'static str,
     process: Option<Process>,
     directory: TempDir,
@@ -31,6 +31,8 @@ impl Server {
         server
             .prepare("initdb", "-D data -U postgres -A password --pwfile=password --no-sync")
             .await;
+        let rules = "host all,replication all 127.0.0.0/8 password\n";
+        std::fs::write(server.directory.path().join("data/pg_hba.conf"), rules).unwrap();
         server.serving_its_data()
     }
 
@@ -53,7 +55,7 @@ impl Server {
 
     /// For the database `postgres` of `behind`. `settings` are lines of its configuration.
     pub(crate) fn pgbouncer(behind: &Self, settings: &str) -> Self {
-        let mut server = Self::new("pgbouncer", "QUIT");
+        let mut server = Self::new("pgbouncer", "KILL");
         let config = format!(
             "[databases]\npostgres = host=127.0.0.1 port={}\n\
              [pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {}\nunix_socket_dir =\n\
@@ -192,10 +194,7 @@ impl Drop for Server {
         process.signal_family("CONT");
         if self.command.get_program() == "pgpool" {
             process.signal(self.stop);
-            let start = Instant::now();
-            while process.is_running() && start.elapsed() < PATIENCE {
-                std::thread::sleep(ms(20));
-            }
+            process.exit_within(PATIENCE);
         }
     }
 }
@@ -207,6 +206,7 @@ fn unprivileged(program: &str, directory: &TempDir) -> Command {
         std::os::unix::fs::chown(directory, Some(NOBODY), Some(NOBODY)).unwrap();
         command.uid(NOBODY).gid(NOBODY);
     }
-    command.current_dir(directory);
+    // A MariaDB that starts deletes the temporary tables of any other that shares its `TMPDIR`.
+    command.current_dir(directory).env("TMPDIR", directory.path());
     command
 }

@@ -2,10 +2,15 @@
 
 use std::io::{BufRead, BufReader, Lines};
 use std::net::SocketAddr;
+use std::os::unix::fs::MetadataExt;
 use std::process::{Child, ChildStdout, Command, ExitStatus, Stdio};
-use std::time::Instant;
+use std::sync::mpsc::{RecvTimeoutError, channel};
+use std::time::{Duration, Instant};
 
 use super::{PATIENCE, eventually, ms};
+
+/// How long a test waits for a process that may itself be a whole test.
+const DEADLINE: Duration = PATIENCE.saturating_mul(5);
 
 pub(crate) struct Process {
     child: Child,
@@ -38,8 +43,17 @@ impl Process {
     /// Reads up to the next line that contains `text`, and gives what follows it there.
     pub(crate) fn after(&mut self, text: &str) -> String {
         let mut lines = self.output.as_mut().unwrap().map(Result::unwrap);
-        let found = lines.find_map(|line| Some(line.split_once(text)?.1.to_owned()));
-        found.unwrap_or_else(|| panic!("the output ended without {text:?}"))
+        let found = std::thread::scope(|scope| {
+            // Killing the process ends its output, and so the read. `_reading` is dropped after that.
+            let ((_reading, read_ends), child) = (channel::<()>(), &mut self.child);
+            scope.spawn(move || {
+                if read_ends.recv_timeout(DEADLINE) == Err(RecvTimeoutError::Timeout) {
+                    let _ = child.kill();
+                }
+            });
+            lines.find_map(|line| Some(line.split_once(text)?.1.to_owned()))
+        });
+        found.unwrap_or_else(|| panic!("the output ended, or timed out, without {text:?}"))
     }
 
     /// Breaks the pipe that it writes to.
@@ -78,6 +92,15 @@ impl Process {
         eventually(false, async || self.is_running()).await;
         self.child.wait().unwrap()
     }
+
+    /// Blocks until it ends, for at most `limit`.
+    pub(crate) fn exit_within(&mut self, limit: Duration) -> Option<ExitStatus> {
+        let start = Instant::now();
+        while self.is_running() && start.elapsed() < limit {
+            std::thread::sleep(ms(2));
+        }
+        self.child.try_wait().unwrap()
+    }
 }
 
 impl Drop for Process {
@@ -88,7 +111,8 @@ impl Drop for Process {
 }
 
 fn signal(name: &str, id: u32) -> bool {
-    let status = Command::new("sh").args(["-c", &format!("kill -s {name} {id}")]).status();
+    let mut kill = Process::quiet(Command::new("sh").args(["-c", &format!("kill -s {name} {id}")]));
+    let status = kill.exit_within(PATIENCE);
     // One thread takes the signal and stops the others. Until it gets a CPU, they still answer.
     let start = Instant::now();
     while name == "STOP" && has_running_thread(id) {
@@ -115,7 +139,7 @@ pub(crate) fn open_sockets(id: u32) -> usize {
 }
 
 pub(crate) fn is_root() -> bool {
-    Command::new("id").arg("-u").output().unwrap().stdout == b"0\n"
+    std::fs::metadata("/proc/self").unwrap().uid() == 0
 }
 
 /// Whether the calling test has just passed in a process of its own, where this gives false.
@@ -138,14 +162,14 @@ pub(crate) fn example(name: &str) -> Command {
 
 /// Whether it succeeded, and all that it printed.
 pub(crate) async fn run(command: &mut Command) -> (bool, String) {
-    let child = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
-    let child = child
-        .unwrap_or_else(|error| panic!("cannot run {command:?}: {error}; see CONTRIBUTING.md"));
-    let output = tokio::task::spawn_blocking(|| child.wait_with_output()).await.unwrap().unwrap();
-    (
-        output.status.success(),
-        String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into(),
-    )
+    // Files, since a child of the process could keep a pipe open for ever.
+    let files = [(); 2].map(|()| tempfile::NamedTempFile::new().unwrap());
+    command.stdout(files[0].reopen().unwrap()).stderr(files[1].reopen().unwrap());
+    let mut process = Process::start(command);
+    let status = tokio::task::spawn_blocking(move || process.exit_within(DEADLINE)).await.unwrap();
+    let output = files.map(|file| std::fs::read(file).unwrap()).concat();
+    let output = String::from_utf8_lossy(&output).into_owned();
+    (status.unwrap_or_else(|| panic!("{command:?} does not end:\n{output}")).success(), output)
 }
 
 /// For a test that needs a process of its own: the command that runs the calling test again, after

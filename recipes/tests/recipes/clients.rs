@@ -1,13 +1,12 @@
 //! The clients, against real servers.
 
-use std::process::Command;
 use std::time::Duration;
 
 use healthz::{Check, Probe};
 use healthz_recipes as recipes;
 use tokio_postgres::{Config, NoTls};
 
-use crate::servers::Server;
+use crate::servers::{Server, signal};
 use crate::support::{becomes, health};
 
 /// `borrow` takes the only connection of the pool that `check` is about.
@@ -58,10 +57,7 @@ async fn deadpool_keeps_a_connection_that_answers_and_loses_a_silent_one() {
     assert_eq!(pool.status().size, 1);
 
     let row = pool.get().await.unwrap().query_one("SELECT pg_backend_pid()", &[]).await.unwrap();
-    let signal = |name| {
-        let kill = format!("kill -s {name} {}", row.get::<_, i32>(0));
-        assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
-    };
+    let signal = |name| signal(name, row.get::<_, i32>(0) as u32);
     signal("STOP");
     let hasty = health(check().timeout(Duration::from_millis(100)));
     let first = hasty.watch(Probe::Ready).next().await.unwrap();
@@ -152,4 +148,16 @@ async fn redis_fails_while_it_is_down_and_recovers() {
     let after_restart = crate::support::health(recipes::redis::check(manager));
     let first = after_restart.watch(healthz::Probe::Ready).next().await.unwrap();
     assert_eq!(first.reason(), "");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Redis"]
+async fn redis_passes_for_a_user_who_may_only_get_and_set() {
+    let server = Server::redis();
+    let client = redis::Client::open(&*server.url).unwrap();
+    let mut manager = redis::aio::ConnectionManager::new(client).await.unwrap();
+    let mut restrict = redis::cmd("ACL");
+    restrict.arg(&["SETUSER", "default", "-@all", "+get", "+set"]);
+    let () = restrict.query_async(&mut manager).await.unwrap();
+    becomes(&health(recipes::redis::check(manager)), true, "").await;
 }

@@ -3,7 +3,7 @@
 use std::net::{SocketAddr, TcpStream};
 use std::os::unix::fs::{MetadataExt, chown};
 use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
@@ -30,7 +30,7 @@ impl Server {
         let mut server = Self::new("postgres");
         server.url = format!("postgres://postgres@{}/postgres", server.address);
         let mut initdb = unprivileged("initdb", &server.directory);
-        assert!(initdb.args(["-D", "data", "-U", "postgres", "-N"]).status().unwrap().success());
+        run(initdb.args(["-D", "data", "-U", "postgres", "-N"]));
         server.command.args(["-D", "data", "-F", "-k", "", "-h", "127.0.0.1", "-p"]);
         server.started()
     }
@@ -48,7 +48,8 @@ impl Server {
         );
         std::fs::write(server.directory.path().join("config"), config).unwrap();
         server.command.arg("config");
-        server.stop_signal = "QUIT";
+        // It may not catch QUIT, which a shell's background job starts with ignored.
+        server.stop_signal = "KILL";
         server.start();
         server
     }
@@ -94,9 +95,9 @@ impl Server {
 
     pub fn stop(&mut self) {
         if let Some(mut process) = self.process.take() {
-            let signal = format!("kill -s {} {}", self.stop_signal, process.id());
-            Command::new("sh").args(["-c", &signal]).status().unwrap();
-            process.wait().unwrap();
+            signal(self.stop_signal, process.id());
+            let has_stopped = exit_of(&mut process).is_some();
+            assert!(has_stopped || std::thread::panicking(), "{:?} does not stop", self.command);
         }
     }
 }
@@ -105,6 +106,28 @@ impl Drop for Server {
     fn drop(&mut self) {
         self.stop();
     }
+}
+
+pub fn signal(name: &str, id: u32) {
+    run(Command::new("sh").args(["-c", &format!("kill -s {name} {id}")]));
+}
+
+fn run(command: &mut Command) {
+    let status = exit_of(&mut command.spawn().unwrap());
+    assert!(status.is_some_and(|status| status.success()), "{command:?} gave {status:?}");
+}
+
+/// Waits for the process to end. If it does not, this kills it and gives `None`.
+fn exit_of(process: &mut Child) -> Option<ExitStatus> {
+    let start = Instant::now();
+    while start.elapsed() < PATIENCE {
+        if let Some(status) = process.try_wait().unwrap() {
+            return Some(status);
+        }
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    let _ = process.kill();
+    None
 }
 
 /// PostgreSQL refuses to run as root.
