@@ -16,10 +16,12 @@ use crate::{ConfigError, DetachedThread, Failure, Source, Unit, measure};
 
 /// A source that fails as `EXHAUSTED` once the memory in use has reached `percent` of the limit.
 ///
-/// File cache, active or not, is not counted, since the kernel frees it. The limits of parent
-/// cgroups count too, and the fullest decides. With no limit it passes. Where there are no cgroups
-/// it is degraded, as `NO_CGROUP`. It reports the values `used` and, with a limit, `limit` and
-/// `usage`.
+/// The kernel's caches of files, names and inodes are not counted, since it frees them. With v1,
+/// which does not report the last two apart, none of the kernel's own memory is counted.
+///
+/// The limits of parent cgroups count too, and the fullest decides. With no limit it passes. Where
+/// there are no cgroups it is degraded, as `NO_CGROUP`. It reports the values `used` and, with a
+/// limit, `limit` and `usage`.
 ///
 /// A pass does not prove that the host has memory left, or that the process is not slowed down by
 /// `memory.high` or by swapping. A container cannot see the cgroups above its own. With v1 it still
@@ -164,8 +166,10 @@ fn read(directory: &Path, [usage, limit, prefix]: &[&str; 3]) -> io::Result<Cgro
     let limit = number(limit)?.min(stat("hierarchical_memory_limit").unwrap_or(UNLIMITED));
     // Unlike `file`, these two leave out tmpfs and shared memory, which the kernel cannot free.
     let cache = ["active_file", "inactive_file"].map(|key| stat(&format!("{prefix}{key}")));
+    // v1 has only the sum of the kernel's memory. When that is large, it is mostly such caches.
+    let slab = stat("slab_reclaimable").or_else(|| number("memory.kmem.usage_in_bytes").ok());
     Ok(Cgroup {
-        used: cache.into_iter().flatten().fold(number(usage)?, u64::saturating_sub),
+        used: cache.into_iter().chain([slab]).flatten().fold(number(usage)?, u64::saturating_sub),
         limit: (limit < UNLIMITED).then_some(limit),
     })
 }

@@ -144,6 +144,21 @@ async fn memory_is_usage_less_all_file_cache_against_the_tightest_limit() {
 }
 
 #[tokio::test]
+async fn memory_leaves_out_the_kernel_s_caches_of_names_and_inodes() {
+    let (v1, v2) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    for (own, caches, expected) in [(100, 850, ""), (900, 50, "EXHAUSTED")] {
+        let files =
+            ["memory.usage_in_bytes", "memory.limit_in_bytes", "memory.kmem.usage_in_bytes"];
+        write(v1.path(), files, ["950", "1000", &caches.to_string()]);
+        let stat = format!("slab_reclaimable {caches}\nslab_unreclaimable {own}\nslab 950");
+        write(v2.path(), ["memory.current", "memory.max", "memory.stat"], ["950", "1000", &stat]);
+        for cgroup in [&v1, &v2] {
+            assert_eq!(reason(&memory::usage_below(90).cgroup(cgroup.path())).await, expected);
+        }
+    }
+}
+
+#[tokio::test]
 async fn memory_with_v1_knows_the_limit_of_a_parent_that_it_cannot_see() {
     let container = tempfile::tempdir().unwrap();
     let files = ["memory.usage_in_bytes", "memory.limit_in_bytes", "memory.stat"];
