@@ -3,15 +3,15 @@
 //! ```
 //! use healthz::Check;
 //!
-//! fn checks(app: redis::aio::ConnectionManager, client: redis::Client) -> [Check; 2] {
-//!     let reads = Check::readiness("redis", healthz::redis::ping(app));
-//!     [reads, Check::readiness("redis-writes", healthz::redis::writable(client))]
+//! fn checks(app: redis::aio::ConnectionManager) -> [Check; 2] {
+//!     let reads = Check::readiness("redis", healthz::redis::ping(app.clone()));
+//!     [reads, Check::readiness("redis-writes", healthz::redis::writable(app))]
 //! }
 //! ```
 //!
 //! [`ping`] can recover only if the app's connection does. A bare `MultiplexedConnection` never does.
-//! A `ConnectionManager` needs `set_number_of_retries(usize::MAX)`, and `set_user_timeout` in its TCP
-//! settings, as the manual's page "Ready-made checks" shows.
+//! A `ConnectionManager` needs `set_number_of_retries(usize::MAX)`, and on Linux `set_user_timeout` in
+//! its TCP settings, as the manual's page "Ready-made checks" shows.
 //!
 //! In a cluster, each source speaks for the shard of its key, and sees `CLUSTERDOWN`. A hash tag in
 //! its prefix chooses the shard.
@@ -22,7 +22,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use redis::aio::{ConnectionLike, MultiplexedConnection};
+use redis::aio::{ConnectionLike, ConnectionManager, MultiplexedConnection};
 use redis::{AsyncConnectionConfig, Client, Cmd, ErrorKind, RedisError, RedisResult, Value, cmd};
 
 use super::reason::{
@@ -31,13 +31,14 @@ use super::reason::{
 };
 use crate::{Failure, Source};
 
-/// How long `ping` goes without its read once that has been denied.
+/// How long `ping` goes without a command once that has been denied.
 const PAUSE_AFTER_DENIAL: Duration = Duration::from_secs(60);
 
 /// A source that reads a key on `connection`, which is a clone of the app's own.
 ///
 /// It asks for the `TTL` of `healthz:writable`, which no client caches. Redis counts that as a miss.
-/// If the user may not read that key, it sends `PING` for the next minute; see [`Ping::prefix`].
+/// If the user may not do that, it sends `GET` for the next minute, or else `PING`. A user who may
+/// send none of the three is `FORBIDDEN`. For a user of only some keys, see [`Ping::prefix`].
 ///
 /// The reasons are `REFUSED`, `UNREACHABLE`, `UNRESOLVED`, `DISCONNECTED`, `TIMEOUT`,
 /// `UNAUTHORIZED`, `FORBIDDEN`, `EXHAUSTED` and `UNAVAILABLE`.
@@ -45,7 +46,7 @@ const PAUSE_AFTER_DENIAL: Duration = Duration::from_secs(60);
 /// A pass does not prove that writes work, or that a new login would. [`writable`] asks about writes.
 /// A blocking command such as `BLPOP` delays all others on its connection, this one included.
 pub fn ping<C: ConnectionLike + Clone + Send + Sync + 'static>(connection: C) -> Ping<C> {
-    Ping { connection, prefix: None, denial: Arc::default() }
+    Ping { connection, prefix: None, allowed: Arc::default() }
 }
 
 /// The source that [`ping`] gives.
@@ -54,43 +55,58 @@ pub fn ping<C: ConnectionLike + Clone + Send + Sync + 'static>(connection: C) ->
 pub struct Ping<C> {
     connection: C,
     prefix: Option<String>,
-    /// When the read was last denied, and whether only for its key. Each denial is an entry in the
-    /// server's ACL log, so the read is not repeated in every run.
-    denial: Arc<Mutex<Option<(Instant, bool)>>>,
+    /// What the last run passed with, and when `Read::Ttl` was last tried. Each denial is an entry in
+    /// the server's ACL log, so a denied command is not repeated in every run.
+    allowed: Arc<Mutex<Option<(Read, Instant)>>>,
+}
+
+/// What `ping` sends. Each takes the place of those above it, for a user who is denied them.
+#[derive(Clone, Copy, Debug)]
+enum Read {
+    Ttl,
+    Get,
+    Ping,
+    /// `PING`, for a user who may read, but only other keys than ours.
+    PingForOtherKeys,
 }
 
 impl<C> Ping<C> {
     /// Puts `prefix` before the name of its key. For a user of `~orders:*`, give `"orders:"`. It then
     /// fails as `FORBIDDEN` if the user may not read that key.
     pub fn prefix(self, prefix: impl Into<String>) -> Self {
-        Self { prefix: Some(prefix.into()), denial: Arc::default(), ..self }
+        Self { prefix: Some(prefix.into()), allowed: Arc::default(), ..self }
+    }
+
+    fn command(&self, read: Read) -> Cmd {
+        match read {
+            Read::Ttl => Cmd::ttl(key(&self.prefix)),
+            Read::Get => Cmd::get(key(&self.prefix)),
+            Read::Ping | Read::PingForOtherKeys => cmd("PING"),
+        }
     }
 }
 
 impl<C: ConnectionLike + Clone + Send + Sync + 'static> Source for Ping<C> {
     async fn check(&self) -> Result<(), Failure> {
         let connection = &mut self.connection.clone();
-        let recent = self.denial.lock().take().filter(|(at, _)| at.elapsed() < PAUSE_AFTER_DENIAL);
-        let (denied_at, is_for_key) = match recent {
-            Some(denial) => denial,
-            None => match send(cmd("TTL").arg(key(&self.prefix)), connection).await {
-                Err(error) if is_key_forbidden(&error) && self.prefix.is_some() => {
+        let recent = self.allowed.lock().take().filter(|(_, at)| at.elapsed() < PAUSE_AFTER_DENIAL);
+        let (mut read, since) = recent.unwrap_or((Read::Ttl, Instant::now()));
+        while let Err(error) = send(&self.command(read), connection).await {
+            read = match (read, error.code()) {
+                // A connection to one node of a working cluster, which does not have this key.
+                (_, Some("MOVED" | "ASK")) => break,
+                // Neither refusal of `PING` concerns the user's reads.
+                (Read::PingForOtherKeys, Some("NOPERM" | "MISCONF")) => break,
+                _ if is_key_forbidden(&error) && self.prefix.is_some() => {
                     return Err(failure(error));
                 }
-                Err(error) if error.code() == Some("NOPERM") => {
-                    (Instant::now(), is_key_forbidden(&error))
-                }
-                // A connection to one node of a working cluster, which does not have this key.
-                Err(error) if matches!(error.code(), Some("MOVED" | "ASK")) => return Ok(()),
-                result => return result.map_err(failure),
-            },
-        };
-        match send(&cmd("PING"), connection).await {
-            // The user may read other keys, and neither refusal of `PING` concerns reads.
-            Err(error) if is_for_key && matches!(error.code(), Some("NOPERM" | "MISCONF")) => {}
-            result => result.map_err(failure)?,
+                (Read::Ttl | Read::Get, _) if is_key_forbidden(&error) => Read::PingForOtherKeys,
+                (Read::Ttl, Some("NOPERM")) => Read::Get,
+                (Read::Get, Some("NOPERM")) => Read::Ping,
+                _ => return Err(failure(error)),
+            };
         }
-        *self.denial.lock() = Some((denied_at, is_for_key));
+        *self.allowed.lock() = Some((read, since));
         Ok(())
     }
 }
@@ -103,22 +119,35 @@ impl<C: ConnectionLike + Clone + Send + Sync + 'static> Source for Ping<C> {
 /// (see [`Writable::prefix`]).
 /// The other reasons are those of [`ping`].
 ///
-/// It opens a connection of its own, because Redis pauses writes in each `FAILOVER`, and the app's
-/// reads would wait behind that `SET`. It keeps the connection until a run fails.
+/// Give it the connection that the app writes on, if the app keeps one. A `ConnectionManager` stays
+/// on a primary that has become a replica, and a new connection would not show that. While Redis
+/// pauses writes, as in a `FAILOVER`, the manager's other commands wait behind the `SET`, as they do
+/// behind the app's own writes.
+///
+/// From a [`Client`] or a closure it opens a connection of its own, and keeps that until a run
+/// fails. A pass then proves only that a new connection can write.
 ///
 /// A replica with `replica-read-only no` passes, although it loses such writes when it syncs.
 pub fn writable<C: Connect>(client: C) -> Writable<C> {
     Writable { client, prefix: None, kept: Mutex::new(None) }
 }
 
-/// What [`writable`] opens its connection with: a [`Client`], or a closure for a cluster or Sentinel.
-/// Such a closure is `move || async move { cluster.get_async_connection().await }`.
+/// Where [`writable`] gets its connection: the app's [`ConnectionManager`], a [`Client`], or a closure
+/// for a cluster or Sentinel, such as `move || async move { cluster.get_async_connection().await }`.
 pub trait Connect: Clone + Send + Sync + 'static {
-    /// The kind of connection that it opens.
+    /// The kind of connection that it gives.
     type Connection: ConnectionLike + Send + 'static;
 
-    /// Opens a new connection.
+    /// Gives a connection, for the first run and after each failure.
     fn connect(self) -> impl Future<Output = RedisResult<Self::Connection>> + Send;
+}
+
+impl Connect for ConnectionManager {
+    type Connection = Self;
+
+    async fn connect(self) -> RedisResult<Self> {
+        Ok(self)
+    }
 }
 
 impl Connect for Client {

@@ -2,6 +2,8 @@
 
 mod topologies;
 
+use std::process::Command;
+
 use healthz::redis::{ping, writable};
 use redis::aio::{ConnectionLike, ConnectionManager, ConnectionManagerConfig};
 use redis::io::tcp::TcpSettings;
@@ -10,7 +12,7 @@ use tokio::time::timeout;
 
 use crate::relay::Relay;
 use crate::servers::Server;
-use crate::support::process::passed_in_own_process;
+use crate::support::process::{passed_in_own_process, run};
 use crate::support::{eventually, free_address, ms, reason, secs};
 
 const ADMIN: &str = ":hunter2@";
@@ -144,13 +146,18 @@ async fn ping_passes_wherever_reads_work() {
         ("shop", "~shop:* +@read +@write"),
         ("tiny", "~* +get +ping"),
         ("all", "~shop:* +@all"),
+        ("cache", "~* +get +set"),
+        ("shop-cache", "~shop:* +get +set"),
+        ("hashes", "~* +hget +ping"),
     ] {
         send(&mut admin, &format!("ACL SETUSER {user} on >pw {rules}")).await.unwrap();
         sources.push(ping(connect(&server, &format!("{user}:pw@"))));
         assert_eq!(reason(sources.last().unwrap()).await, "", "{rules}");
     }
     send(&mut admin, "ACL LOG RESET").await.unwrap();
-    assert_eq!([reason(&sources[2]).await, reason(&sources[3]).await], [""; 2]);
+    for index in [2, 3, 4, 6] {
+        assert_eq!(reason(&sources[index]).await, "");
+    }
     assert_eq!(denials(&mut admin).await, "[]");
 
     // A directory in the way of its file makes each save fail.
@@ -160,16 +167,52 @@ async fn ping_passes_wherever_reads_work() {
     redis::cmd("CONFIG").arg(&["SET", "save", "3600 1"]).exec_async(&mut admin).await.unwrap();
     send(&mut admin, "BGSAVE").await.unwrap();
     eventually("UNAVAILABLE", async || reason(&writable(client(&server, ADMIN))).await).await;
-    for source in [&ping(admin.clone()), &sources[0], &sources[1], &sources[3]] {
+    for source in sources[..6].iter().chain([&ping(admin.clone())]) {
         assert_eq!(reason(source).await, "");
     }
     redis::cmd("CONFIG").arg(&["SET", "save", ""]).exec_async(&mut admin).await.unwrap();
 
     send(&mut admin, "CONFIG SET replica-serve-stale-data no").await.unwrap();
     send(&mut admin, &demotion()).await.unwrap();
-    for source in [&sources[0], &sources[2], &sources[3]] {
+    for source in [&sources[0], &sources[2], &sources[3], &sources[4], &sources[6]] {
         assert_eq!(reason(source).await, "UNAVAILABLE");
     }
+}
+
+#[tokio::test]
+#[ignore = "needs Redis"]
+async fn a_user_who_may_only_get_and_set_passes_until_that_is_taken_away() {
+    let (server, mut admin) = started().await;
+    send(&mut admin, "ACL SETUSER cache on >pw ~shop:* +get +set").await.unwrap();
+    let with_prefix = |prefix| ping(connect(&server, "cache:pw@")).prefix(prefix);
+    let source = with_prefix("shop:");
+    assert_eq!(reason(&source).await, "");
+    assert_eq!(reason(&with_prefix("users:")).await, "FORBIDDEN");
+    for (rule, expected) in [("-get", "FORBIDDEN"), ("+get", "")] {
+        send(&mut admin, &format!("ACL SETUSER cache {rule}")).await.unwrap();
+        assert_eq!(reason(&source).await, expected);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs Redis"]
+async fn the_advised_manager_is_read_only_on_a_demoted_primary_until_that_hangs_up() {
+    let ((old, mut admin), (new, _)) = (started().await, started().await);
+    let relay = Relay::to(old.address).await;
+    let mut app = advised(format!("redis://{ADMIN}{}", relay.address));
+    let source = writable(app.clone());
+    assert_eq!(reason(&source).await, "");
+
+    relay.state().target = Some(new.address);
+    send(&mut admin, &demotion()).await.unwrap();
+    for _ in 0..3 {
+        assert_eq!(app.set("key", 1).await.unwrap_err().code(), Some("READONLY"));
+        assert_eq!(reason(&source).await, "READ_ONLY");
+    }
+
+    send(&mut admin, "CLIENT KILL TYPE normal").await.unwrap();
+    eventually("", async || reason(&source).await).await;
+    app.set("key", 1).await.unwrap();
 }
 
 #[tokio::test]
@@ -220,21 +263,21 @@ async fn the_advised_manager_gives_up_a_connection_whose_packets_are_lost() {
     {
         return;
     }
-    let link = |state| {
-        let status = std::process::Command::new("ip").args(["link", "set", "lo", state]).status();
-        assert!(status.unwrap().success());
+    let link = async |state| {
+        let (passed, output) = run(Command::new("ip").args(["link", "set", "lo", state])).await;
+        assert!(passed, "{output}");
     };
-    link("up");
+    link("up").await;
     let (server, plain) = started().await;
     let app = advised(format!("redis://{ADMIN}{}", server.address));
     let id = async |manager: &ConnectionManager| manager.clone().client_id().await.ok();
     let before = (id(&app).await, id(&plain).await);
 
-    link("down");
+    link("down").await;
     let (source, other) = (ping(app.clone()), ping(plain.clone()));
     assert_eq!(tokio::join!(reason(&source), reason(&other)), ("TIMEOUT".into(), "TIMEOUT".into()));
     tokio::time::sleep(secs(3)).await;
-    link("up");
+    link("up").await;
     eventually("", async || reason(&source).await + &reason(&other).await).await;
     assert_ne!(id(&app).await, before.0);
     assert_eq!(id(&plain).await, before.1);
