@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, copy};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
@@ -19,6 +19,8 @@ pub(crate) struct Relay {
 pub(crate) struct State {
     /// Where new connections go. With none, they are closed.
     pub(crate) target: Option<SocketAddr>,
+    /// Makes them come from 127.0.0.2, as if from another host.
+    pub(crate) is_other_host: bool,
     /// What the first request of a connection waits for.
     pub(crate) login_takes: Duration,
     /// What each request waits for.
@@ -76,7 +78,11 @@ async fn forward(
 ) -> std::io::Result<()> {
     let login_takes = state.lock().login_takes;
     sleep(login_takes).await;
-    let mut server = TcpStream::connect(target).await?;
+    let socket = TcpSocket::new_v4()?;
+    if state.lock().is_other_host {
+        socket.bind(([127, 0, 0, 2], 0).into())?;
+    }
+    let mut server = socket.connect(target).await?;
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;
     let ((mut requests, mut to_client), (mut answers, mut to_server)) =

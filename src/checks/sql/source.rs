@@ -15,10 +15,10 @@ use super::driver::{
     ColumnIndex, ConnectOptions, Connection, Database, Decode, Error, Executor, Pool, Row,
 };
 use super::dynamic_sql;
-use crate::Failure;
 use crate::checks::pool::{self, MOST_PLACES, PATIENCE, PROXY_LIMIT, Ping, STEP_LIMIT, Usage};
 use crate::checks::reason::{BUSY, DISCONNECTED, READ_ONLY, TIMEOUT, classify};
-use crate::checks::sql::Dialect;
+use crate::checks::sql::{Dialect, JOURNAL_QUERY, is_read_only};
+use crate::{DetachedThread, Failure};
 
 /// A source that runs `SELECT 1` on a connection from `pool`.
 ///
@@ -27,8 +27,9 @@ use crate::checks::sql::Dialect;
 /// check opens outside the pool. If it fails, so does the check, as `TIMEOUT`.
 ///
 /// PostgreSQL and MySQL can prove a leak, with no privilege: no statement of the pool's user has been
-/// running for half of the leak limit, and the pool's sessions have been idle for as long. A full
-/// pool behind a locked table has no such proof.
+/// running for half of the leak limit, and all of that user's sessions from this address have been
+/// idle for as long. A full pool behind a locked table has no such proof. Nor has one that shares
+/// its user and its address with a pool that works, as replicas behind one pooler do.
 ///
 /// The other reasons are `REFUSED`, `UNREACHABLE`, `UNRESOLVED`, `DISCONNECTED`, `TIMEOUT`,
 /// `UNAUTHORIZED`, `FORBIDDEN`, `UNAVAILABLE` and `NOT_FOUND`. A run that fails or times out closes
@@ -58,8 +59,8 @@ where
 /// that the pool's next one can reach a new primary.
 ///
 /// If the answer is "read-only", it asks again in a transaction. So it speaks for the primary behind
-/// a proxy that sends reads to a replica. With SQLite it takes no write lock, so it does not see a
-/// directory or a journal that is read-only while the file itself is not.
+/// a proxy that sends reads to a replica. With SQLite it takes no write lock. On Unix it also
+/// asks the system whether the journal can be written, or be created in the database's directory.
 ///
 /// A pass does not prove that the user may write to a table, that the disk has room, or that a
 /// synchronous standby would confirm a commit. A MySQL server with `read_only` fails the check even
@@ -68,18 +69,22 @@ pub fn writable<DB: Database>(pool: Pool<DB>) -> Ping<impl pool::Pool>
 where
     for<'c> &'c mut DB::Connection: Executor<'c, Database = DB>,
     for<'r> i64: Decode<'r, DB>,
+    for<'r> String: Decode<'r, DB>,
     usize: ColumnIndex<DB::Row>,
 {
-    let number_in: NumberIn<DB> = |row, column| row.try_get_unchecked(column).ok();
-    pool::ping(Sql::new(pool, Need::Write(number_in)))
+    let need = Need::Write {
+        number_in: |row: &DB::Row, column| row.try_get_unchecked(column).ok(),
+        text_in: |row: &DB::Row, column| row.try_get_unchecked(column).ok(),
+    };
+    pool::ping(Sql::new(pool, need))
 }
 
 /// Reads a column. As a value, it spares `ping` the trait bounds that this takes.
-type NumberIn<DB> = fn(&<DB as Database>::Row, usize) -> Option<i64>;
+type Column<DB, T> = fn(&<DB as Database>::Row, usize) -> Option<T>;
 
 enum Need<DB: Database> {
     Read,
-    Write(NumberIn<DB>),
+    Write { number_in: Column<DB, i64>, text_in: Column<DB, String> },
 }
 
 struct Sql<DB: Database> {
@@ -91,6 +96,8 @@ struct Sql<DB: Database> {
     /// Lets only one query of `answers_at_once` wait in a proxy's queue.
     place_in_proxy: Arc<Semaphore>,
     has_failed_outside: AtomicBool,
+    /// For questions about SQLite's files, since a network file system can hang.
+    thread: DetachedThread,
 }
 
 impl<DB: Database> Sql<DB>
@@ -109,30 +116,36 @@ where
             tasks: Arc::new(Semaphore::new(2 * MOST_PLACES)),
             place_in_proxy: Arc::new(Semaphore::new(1)),
             has_failed_outside: AtomicBool::new(false),
+            thread: DetachedThread::new(),
         }
     }
 
     async fn query(&self, connection: &mut DB::Connection) -> Result<(), Failure> {
-        let Need::Write(number_in) = self.need else {
+        let Need::Write { number_in, text_in } = self.need else {
             let result = connection.execute(self.dialect.ping_query()).await;
             return result.map(drop).map_err(|error| self.failure(error));
         };
         let query = self.dialect.read_only_query();
         let query = query.ok_or("`writable` knows only PostgreSQL, MySQL and SQLite")?;
-        let is_read_only = async {
-            let says_so = !connection.fetch_all(query).await?.is_empty();
-            if self.dialect != Dialect::Sqlite {
-                // A pooler that allows no transaction does not split reads from writes either.
-                let on_primary = has_rows_on_primary::<DB>(connection, query.into());
-                return Ok(says_so && on_primary.await.unwrap_or(true));
-            }
-            connection.execute(self.dialect.ping_query()).await?;
+        let failure = |error| self.failure(error);
+        let mut is_set = !connection.fetch_all(query).await.map_err(failure)?.is_empty();
+        if self.dialect == Dialect::Sqlite {
+            connection.execute(self.dialect.ping_query()).await.map_err(failure)?;
             // This only compiles the statement. Its second step opens the main file, with a `p2` of 0
             // if that is read-only.
-            let steps = connection.fetch_all("EXPLAIN BEGIN IMMEDIATE").await?;
-            Ok(says_so || steps.get(1).and_then(|step| number_in(step, 3)) == Some(0))
-        };
-        if is_read_only.await.map_err(|error| self.failure(error))? {
+            let steps = connection.fetch_all("EXPLAIN BEGIN IMMEDIATE").await.map_err(failure)?;
+            is_set |= steps.get(1).and_then(|step| number_in(step, 3)) == Some(0);
+            let rows = connection.fetch_all(JOURNAL_QUERY).await.map_err(failure)?;
+            if let Some(path) = rows.first().and_then(|row| text_in(row, 0)) {
+                let failure = Failure::new(READ_ONLY).detail(format_args!("cannot write {path}"));
+                let look = move || if is_read_only(path.as_ref()) { Err(failure) } else { Ok(()) };
+                self.thread.run(look).await?;
+            }
+        } else if is_set {
+            // A pooler that allows no transaction does not split reads from writes either.
+            is_set = has_rows_on_primary::<DB>(connection, query.into()).await.unwrap_or(true);
+        }
+        if is_set {
             return Err(Failure::new(READ_ONLY).detail("it is a standby, or is set to read-only"));
         }
         Ok(())

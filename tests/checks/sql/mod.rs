@@ -4,12 +4,16 @@ mod mysql;
 mod postgres;
 mod sqlite;
 
+use std::net::SocketAddr;
+
+use futures_util::future::join_all;
 use healthz::{Check, Probe, Source};
 
-use self::driver::pool::PoolOptions;
+use self::driver::pool::{PoolConnection, PoolOptions};
 use self::driver::{Database, Executor, Pool};
 use self::sources::{ping, writable};
 use super::{driver, sources};
+use crate::relay::Relay;
 use crate::servers::Server;
 use crate::support::{eventually, health, ms, reason, secs};
 
@@ -28,6 +32,7 @@ async fn assert_reasons<DB: Database>(
 ) where
     for<'c> &'c mut DB::Connection: Executor<'c, Database = DB>,
     for<'r> i64: driver::Decode<'r, DB>,
+    for<'r> String: driver::Decode<'r, DB>,
     usize: driver::ColumnIndex<DB::Row>,
 {
     let source = |user, database| ping(pool::<DB>(&url(user, database)));
@@ -99,4 +104,49 @@ where
         is_proven().await
     };
     tokio::select! { _ = held.execute(sleep) => panic!(), is_proven = later => assert!(!is_proven, "it waits") }
+}
+
+/// Two replicas log in as one user, and each holds both connections of its pool.
+async fn assert_another_pool_proves_nothing<DB: Database>(url: &str, server: SocketAddr)
+where
+    for<'c> &'c mut DB::Connection: Executor<'c, Database = DB>,
+{
+    let relay = Relay::to(server).await;
+    let hold = async |url: &str| {
+        let pool = PoolOptions::<DB>::new().max_connections(2).connect_lazy(url).unwrap();
+        ([pool.acquire().await.unwrap(), pool.acquire().await.unwrap()], pool)
+    };
+    let work = async |connections: &mut [PoolConnection<DB>]| {
+        let job = async |connection: &mut PoolConnection<DB>| {
+            for _ in 0..200 {
+                connection.execute("SELECT 1").await.unwrap();
+                tokio::time::sleep(ms(20)).await;
+            }
+        };
+        join_all(connections.iter_mut().map(job)).await;
+    };
+    let (mut ours, pool) = hold(url).await;
+    let source = ping(pool).leak_limit(secs(4));
+    let is_proven = async || source.check().await.unwrap_err().is_self_inflicted();
+    eventually("EXHAUSTED", async || reason(&source).await).await;
+
+    for is_other_host in [false, true] {
+        relay.state().is_other_host = is_other_host;
+        let (mut theirs, other) =
+            hold(&url.replace(&server.to_string(), &relay.address.to_string())).await;
+        let while_working = async |connections: &mut [PoolConnection<DB>]| {
+            let later = async {
+                tokio::time::sleep(secs(3)).await;
+                is_proven().await
+            };
+            tokio::join!(work(connections), later).1
+        };
+        assert!(!while_working(&mut ours).await, "both of ours work");
+        assert!(!while_working(&mut ours[..1]).await, "one of ours works");
+        // The server cannot tell two pools of one host apart.
+        assert_eq!(while_working(&mut theirs).await, is_other_host, "only theirs work");
+        eventually(true, is_proven).await;
+        drop(theirs);
+        other.close().await;
+    }
 }

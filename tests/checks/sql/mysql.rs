@@ -1,5 +1,8 @@
 use super::driver::{Executor, MySql};
-use super::{assert_only_a_leak_is_proven, assert_reasons, ping, pool, writable};
+use super::{
+    assert_another_pool_proves_nothing, assert_only_a_leak_is_proven, assert_reasons, ping, pool,
+    writable,
+};
 use crate::servers::Server;
 use crate::support::{eventually, reason};
 
@@ -50,4 +53,15 @@ async fn a_user_without_privileges_can_prove_a_leak() {
     admin.execute("CREATE USER app IDENTIFIED BY 'pw'").await.unwrap();
     let url = format!("mysql://app:pw@{}", server.address);
     assert_only_a_leak_is_proven::<MySql>(&url, "SELECT SLEEP(60)").await;
+}
+
+#[tokio::test]
+#[ignore = "needs MariaDB"]
+async fn the_sessions_of_another_replica_neither_prove_a_leak_nor_hide_one() {
+    let mut server = Server::mariadb().await;
+    server.start().await;
+    let admin = pool::<MySql>(&format!("mysql://root@{}", server.address));
+    admin.execute("CREATE USER app IDENTIFIED BY 'pw'").await.unwrap();
+    let url = format!("mysql://app:pw@{}", server.address);
+    assert_another_pool_proves_nothing::<MySql>(&url, server.address).await;
 }

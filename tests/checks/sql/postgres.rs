@@ -4,7 +4,10 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::driver::postgres::PgPoolOptions;
 use super::driver::{ConnectOptions, Executor, PgPool, Postgres};
-use super::{assert_only_a_leak_is_proven, assert_reasons, ping, pool, writable};
+use super::{
+    assert_another_pool_proves_nothing, assert_only_a_leak_is_proven, assert_reasons, ping, pool,
+    writable,
+};
 use crate::relay::Relay;
 use crate::servers::Server;
 use crate::support::{eventually, ms, reason, secs};
@@ -367,6 +370,15 @@ async fn a_role_without_privileges_can_prove_a_leak() {
     pool::<Postgres>(&admin_url(&server)).execute("CREATE USER app PASSWORD 'pw'").await.unwrap();
     let url = format!("postgres://app:pw@{}/postgres", server.address);
     assert_only_a_leak_is_proven::<Postgres>(&url, "SELECT pg_sleep(60)").await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn the_sessions_of_another_replica_neither_prove_a_leak_nor_hide_one() {
+    let server = started().await;
+    pool::<Postgres>(&admin_url(&server)).execute("CREATE USER app PASSWORD 'pw'").await.unwrap();
+    let url = format!("postgres://app:pw@{}/postgres", server.address);
+    assert_another_pool_proves_nothing::<Postgres>(&url, server.address).await;
 }
 
 #[tokio::test]

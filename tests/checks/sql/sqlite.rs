@@ -1,3 +1,6 @@
+use std::fs::{Permissions, set_permissions};
+use std::os::unix::fs::PermissionsExt;
+
 use healthz::Source;
 use tempfile::TempDir;
 use tokio::time::{sleep, timeout};
@@ -6,6 +9,7 @@ use super::driver::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolO
 use super::driver::{ConnectOptions, Executor, Sqlite, SqlitePool};
 use super::{ping, pool, writable};
 use crate::measured;
+use crate::support::process::passed_in_own_process;
 use crate::support::{eventually, ms, reason};
 
 fn file(directory: &TempDir) -> SqliteConnectOptions {
@@ -91,6 +95,48 @@ async fn a_read_only_connection_is_not_writable_and_the_check_changes_no_byte() 
         assert_eq!(reason(&writable(pool.clone())).await, "READ_ONLY");
         eventually("", async || reason(&ping(pool.clone())).await).await;
     }
+}
+
+#[tokio::test]
+#[ignore = "needs user namespaces, since permissions do not bind root"]
+async fn writable_fails_exactly_when_the_journal_cannot_be_written() {
+    use SqliteJournalMode::{Delete, Memory, Off, Persist, Truncate, Wal};
+
+    if passed_in_own_process(r#"set -- unshare --map-user=1000 --map-group=1000 "$@""#).await {
+        return;
+    }
+    for (mode, has_written, read_only, expected) in [
+        (Delete, true, ".", "READ_ONLY"),
+        (Truncate, false, ".", "READ_ONLY"),
+        (Persist, false, ".", "READ_ONLY"),
+        (Persist, true, "db-journal", "READ_ONLY"),
+        // These have their journal already, or need none.
+        (Truncate, true, ".", ""),
+        (Persist, true, ".", ""),
+        (Wal, true, ".", ""),
+        (Memory, false, ".", ""),
+        (Off, false, ".", ""),
+    ] {
+        let directory = tempfile::tempdir().unwrap();
+        open(file(&directory)).await.execute("CREATE TABLE t (n)").await.unwrap();
+        let pool = open(file(&directory).journal_mode(mode)).await;
+        let can_insert = async || pool.execute("INSERT INTO t VALUES (1)").await.is_ok();
+        assert!(!has_written || can_insert().await);
+        let allow = |bits| {
+            set_permissions(directory.path().join(read_only), Permissions::from_mode(bits)).unwrap()
+        };
+        let source = writable(pool.clone());
+
+        allow(0o555);
+        assert_eq!(can_insert().await, expected.is_empty(), "{mode:?} {read_only}");
+        eventually(expected, async || reason(&source).await).await;
+        eventually("", async || reason(&ping(pool.clone())).await).await;
+        allow(0o755);
+        eventually("", async || reason(&source).await).await;
+        assert!(can_insert().await);
+    }
+    let in_memory = writable(pool::<Sqlite>("sqlite::memory:"));
+    eventually("", async || reason(&in_memory).await).await;
 }
 
 #[tokio::test]
