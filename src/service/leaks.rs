@@ -8,11 +8,12 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::{Either, select};
 use tokio::sync::Notify;
 use tokio::time::sleep;
 
-use crate::{CheckReport, Class, Failure, Health, Probe, Work};
+use crate::{CheckReport, Class, Failure, Health, Probe, Status, Work};
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 
@@ -29,7 +30,11 @@ pub(super) async fn watch(health: Health, work: Work, limit: Duration) {
         if let Either::Left(_) = select(pin!(health.draining()), pin!(suspected.notified())).await {
             return;
         }
-        let Some(name) = culprit(&health).await else { continue };
+        let Some(name) = culprit(&health).await else {
+            // That look may have run an optional check, whose failure must not cause another look.
+            suspected.notified().now_or_never();
+            continue;
+        };
         let lasts = async {
             while !health.is_draining() && culprit(&health).await.is_some() {
                 sleep(LOOK_EVERY).await;
@@ -40,10 +45,12 @@ pub(super) async fn watch(health: Health, work: Work, limit: Duration) {
     }
 }
 
-/// The name of a required readiness check whose failure is self-inflicted.
+/// The name of a readiness check that fails the probe by the process's own fault. One that is
+/// optional, tolerated or excused only degrades it.
 async fn culprit(health: &Health) -> Option<String> {
     let is_culprit = |check: &&CheckReport| {
-        check.class() == Class::Readiness && check.failure().is_some_and(Failure::is_self_inflicted)
+        (check.class(), check.status()) == (Class::Readiness, Status::Failing)
+            && check.failure().is_some_and(Failure::is_self_inflicted)
     };
     Some(health.report(Probe::Ready).await.checks().find(is_culprit)?.name().to_owned())
 }

@@ -1,11 +1,15 @@
 //! A pool that the app has wedged, and pools that only look like one, against a real PostgreSQL.
 
+use std::future::pending;
+use std::io;
 use std::net::SocketAddr;
 use std::process::Command;
 
 use axum::extract::{Path, State};
 use axum::{Router, routing};
-use healthz::Check;
+use healthz::service::Service;
+use healthz::testing::{Fake, Step};
+use healthz::{Check, Failure, Probe, Status};
 use http::StatusCode;
 use sqlx::postgres::PgPoolOptions;
 use sqlx::{Connection, Executor, PgConnection, PgPool};
@@ -171,4 +175,46 @@ async fn a_full_pool_that_serves_its_queue_is_busy_and_ready() {
         sleep(ms(800)).await;
     }
     assert!(reasons.contains("db: BUSY"), "{reasons}");
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_leak_whose_check_is_optional_stays_ready_and_live() {
+    let Some(mut again) = this_test_again("") else { return serve().await };
+    let scene = Scene::new(again.env("HEALTHZ_CHECKS__DB__OPTIONAL", "true"), "86400000").await;
+    scene.burst("GET /users/leak", 5);
+    eventually("db: EXHAUSTED", async || get(scene.app, "/readyz").await.reason()).await;
+    scene.assert_live_for(secs(8)).await;
+    let reply = get(scene.app, "/readyz").await;
+    assert_eq!((reply.status, &*reply.reason()), (200, "db: EXHAUSTED"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_a_proven_leak_that_fails_readiness_is_restarted_without_restart_after() {
+    let check = |failure| Check::readiness("db", Fake::new([Step::Pass, Step::Fail(failure)]));
+    let proven = || check(Failure::new("EXHAUSTED").self_inflicted());
+    let unproven = || check(Failure::new("EXHAUSTED"));
+    for (case, check, readiness, is_live) in [
+        ("proven", proven(), Status::Failing, false),
+        ("optional", proven().optional(), Status::Degraded, true),
+        ("uncached", proven().optional().failure_ttl(ms(0)), Status::Degraded, true),
+        ("tolerated", proven().tolerate(secs(7200)), Status::Degraded, true),
+        ("no longer tolerated", proven().tolerate(secs(60)), Status::Failing, false),
+        ("unproven", unproven(), Status::Failing, true),
+        ("restart_after", unproven().restart_after(secs(600)), Status::Failing, false),
+    ] {
+        let service = Service::test_builder().check(check).start().unwrap();
+        let health = service.health();
+        let probes = async {
+            for _ in 0..120 {
+                health.report(Probe::Ready).await;
+                sleep(secs(10)).await;
+            }
+            (health.status(Probe::Ready).await, health.status(Probe::Live).await.is_healthy())
+        };
+        tokio::select! {
+            result = service.run(pending::<io::Result<()>>()) => panic!("{result:?}"),
+            seen = probes => assert_eq!(seen, (readiness, is_live), "{case}"),
+        }
+    }
 }
