@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::task::{Context, Poll};
 
 use futures_util::future::BoxFuture;
-use futures_util::stream;
+use futures_util::{FutureExt, StreamExt, stream};
 use healthz::tower::WorkLayer;
 use healthz::{Source, Work};
 use http::{Request, Response};
@@ -40,13 +40,26 @@ impl tower::Service<Request<Body>> for Orders {
     fn call(&mut self, request: Request<Body>) -> Self::Future {
         Box::pin(async {
             let hangs = request.uri().path().ends_with("Hang");
+            let code = request.uri().path().split_once("Stream").map(|(_, code)| code.to_owned());
             let _ = request.into_body().collect().await;
+            if let Some(code) = code {
+                return Ok(stream_that_ends_with(code.parse::<i32>().unwrap().into()));
+            }
             if hangs {
                 std::future::pending::<()>().await;
             }
             Ok(tonic::Status::internal("broken").into_http())
         })
     }
+}
+
+fn stream_that_ends_with(code: tonic::Code) -> Response<Body> {
+    let mut trailers = http::HeaderMap::new();
+    tonic::Status::new(code, "storage broke").add_header(&mut trailers).unwrap();
+    let frames = [Frame::data(Bytes::from_static(&[0; 5])), Frame::trailers(trailers)];
+    let frames = stream::iter(frames).then(|it| sleep(ms(1)).map(|()| Ok::<_, Infallible>(it)));
+    let response = Response::builder().header("content-type", "application/grpc");
+    response.body(Body::new(StreamBody::new(frames))).unwrap()
 }
 
 #[tokio::test]
@@ -71,6 +84,19 @@ async fn statuses_count_and_neither_a_silent_client_nor_a_probe_does() {
         Some("/shop.Orders/Place has failed 1 of 1 times, last with gRPC status 13: broken")
     );
 
+    for (code, is_named) in [(0, false), (5, false), (13, true)] {
+        let response = call(&format!("Stream{code}"), Body::empty()).await.unwrap();
+        response.into_body().collect().await.unwrap();
+        let detail = errors.check().await.unwrap_err().private_detail().unwrap().to_owned();
+        let failed = "has failed 1 of 1 times, last with gRPC status 13: storage broke";
+        assert_eq!(
+            detail.contains(&format!("/shop.Orders/Stream{code} {failed}")),
+            is_named,
+            "{detail}"
+        );
+        assert_eq!(detail.contains("Stream"), is_named, "{detail}");
+    }
+
     let silence = StreamBody::new(stream::pending::<Result<Frame<Bytes>, Infallible>>());
     tokio::spawn(call("Place", Body::new(silence)));
     sleep(secs(2)).await;
@@ -82,4 +108,24 @@ async fn statuses_count_and_neither_a_silent_client_nor_a_probe_does() {
         reason(&stuck).await
     })
     .await;
+}
+
+#[tokio::test]
+async fn a_method_that_hangs_is_named_although_its_deadline_is_short() {
+    let work = Work::new();
+    let stuck = work.stuck_after(secs(3));
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    let server = Server::builder().layer(WorkLayer::new(work)).add_service(Orders);
+    tokio::spawn(server.serve_with_incoming(TcpIncoming::from(listener)));
+    let channel = Channel::from_shared(url).unwrap().connect().await.unwrap();
+    eventually("~STUCK", async || {
+        let request = Request::post("/shop.Orders/Hang").header("content-type", "application/grpc");
+        let request = request.header("grpc-timeout", "500m").body(Body::empty()).unwrap();
+        tokio::spawn(channel.clone().oneshot(request));
+        reason(&stuck).await
+    })
+    .await;
+    let detail = stuck.check().await.unwrap_err().private_detail().unwrap().to_owned();
+    assert!(detail.starts_with("/shop.Orders/Hang has not answered"), "{detail}");
 }

@@ -19,7 +19,7 @@ use crate::with_dedicated_port;
 
 pub(crate) const FRAMEWORKS: [&str; 2] = ["axum", "actix"];
 pub(crate) const LARGE: usize = 30_000_000;
-const ROUTES: [&str; 13] = [
+const ROUTES: [&str; 12] = [
     "/ping",
     "/private",
     "/users/{id}",
@@ -32,7 +32,6 @@ const ROUTES: [&str; 13] = [
     "/error",
     "/events",
     "/download",
-    "/socket",
 ];
 
 static IS_DEADLOCKED: AtomicBool = AtomicBool::new(false);
@@ -45,7 +44,6 @@ async fn handle(path: &str) -> u16 {
         "/deadlock" => IS_DEADLOCKED.store(true, SeqCst),
         "/slow" => sleep(secs(3)).await,
         "/report" => sleep(secs(14)).await,
-        "/socket" => return 101,
         "/hang" | "/poll" => pending().await,
         "/block" => std::thread::sleep(PATIENCE),
         _ if IS_DEADLOCKED.load(SeqCst) => pending().await,

@@ -5,6 +5,7 @@ use std::io;
 use std::sync::Arc;
 
 use axum::extract::ConnectInfo;
+use futures_util::FutureExt;
 use healthz::service::Service;
 use healthz::{Failure, Probe};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -46,26 +47,54 @@ fn spawn_job(service: &Service, limit: u64, takes: u64) {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_stop_waits_for_a_job_unless_that_is_stuck_already() {
-    let cut = "the stop has cut off mail (1)";
+async fn a_stop_waits_for_a_job_even_if_that_is_stuck() {
+    let cut = "the stop has cut off mail (1), the task mailer";
+    let not_live = "stopped while not live: work: STUCK";
     for (limit, takes, expected) in
-        [(60, 25, ("", 15)), (15, 25, ("", 15)), (60, 40, (cut, 20)), (5, 25, (cut, 4))]
+        [(60, 25, ("", 15)), (15, 25, ("", 15)), (60, 40, (cut, 20)), (5, 25, (not_live, 15))]
     {
         let service = service();
         spawn_job(&service, limit, takes);
         sleep(secs(10)).await;
         let (error, took) = stop(&service).await;
-        assert_eq!((&*error, took), expected, "{limit} {takes}");
+        assert_eq!((error.split('.').next().unwrap(), took), expected, "{limit} {takes}");
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_task_with_no_job_gets_four_seconds_and_an_idle_service_none() {
+async fn a_task_that_never_returns_is_an_error_and_an_idle_service_stops_at_once() {
     assert_eq!(stop(&service()).await, (String::new(), 0));
     let service = service();
     service.spawn("idle", pending()).unwrap();
     assert!(service.spawn("idle", pending()).is_err());
-    assert_eq!(stop(&service).await, (String::new(), 4));
+    let (error, took) = stop(&service).await;
+    assert!(error.starts_with("the stop has cut off the task idle. A task must return"), "{error}");
+    assert_eq!(took, 20);
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_a_job_that_fails_during_the_stop_makes_that_an_error() {
+    for (fails_after, error) in [(0, ""), (15, "mail has failed with ERROR: bounced")] {
+        let service = service();
+        let job = sleep(secs(fails_after)).map(|()| Err::<(), _>("bounced"));
+        tokio::spawn(service.work().run("mail", secs(60), job));
+        sleep(secs(10)).await;
+        assert_eq!(stop(&service).await.0, error);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_ticker_can_pace_the_future_of_run() {
+    let (service, start, mut ticks) = (service(), Instant::now(), Vec::new());
+    let mut ticker = service.ticker(secs(10));
+    let relay = async {
+        while ticker.tick().await {
+            ticks.push(start.elapsed().as_secs());
+        }
+        io::Result::Ok(())
+    };
+    tokio::join!(service.run(relay), sleep(secs(25)).map(|()| service.stop())).0.unwrap();
+    assert_eq!(ticks, [0, 10, 20, 25]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -128,12 +157,13 @@ async fn it_serves_any_listener_and_leaves_nothing_behind() {
             (traces().await, tempfile::tempdir().unwrap(), Arc::new(()));
 
         let (service, path, clone) = (service(), directory.path().join("socket"), held.clone());
-        service
-            .spawn("idle", async move {
-                let _held = clone;
-                pending().await
-            })
-            .unwrap();
+        let draining = service.health().draining();
+        let task = async move {
+            let _held = clone;
+            draining.await;
+            Ok(())
+        };
+        service.spawn("idle", task).unwrap();
         let app = axum::Router::new().fallback(async |_: ConnectInfo<unix::SocketAddr>| "hello");
         let client = async {
             let (mut stream, mut reply) = (UnixStream::connect(&path).await?, String::new());

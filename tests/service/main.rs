@@ -1,10 +1,13 @@
-//! The one-call set-up. It reads the environment, catches signals and exits, so each test has a
+//! `Service`. It reads the environment, catches signals and exits, so each test has a
 //! process of its own.
 
 mod app;
 mod environment;
 mod in_tests;
+mod mailroom;
 mod pool;
+mod random_stops;
+mod rows;
 #[allow(dead_code, reason = "only PostgreSQL is needed here")]
 #[path = "../checks/servers.rs"]
 mod servers;

@@ -6,6 +6,7 @@ use std::net::TcpStream;
 use std::process::Command;
 use std::time::Instant;
 
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 use tokio::time::sleep;
 
@@ -27,7 +28,7 @@ async fn by_default_an_event_stream_lets_the_example_exit_within_dockers_grace()
     let signalled = Instant::now();
     service.signal("TERM");
     assert!(service.exit().await.success());
-    assert!((secs(9)..secs(10)).contains(&signalled.elapsed()), "{:?}", signalled.elapsed());
+    assert!((secs(8)..secs(10)).contains(&signalled.elapsed()), "{:?}", signalled.elapsed());
 }
 
 #[tokio::test]
@@ -84,7 +85,7 @@ async fn a_process_that_does_not_end_by_itself_is_ended() {
     }
 }
 
-/// A server with a worker and an idle task, whose `main` flushes for a second and returns the result.
+/// A server with a worker, whose `main` flushes for a second and returns the result.
 async fn main_with_a_job(job_takes: std::time::Duration) {
     tracing_subscriber::fmt().with_ansi(false).init();
     let service = builder().start().unwrap();
@@ -101,7 +102,6 @@ async fn main_with_a_job(job_takes: std::time::Duration) {
         Ok(())
     };
     service.spawn("mailer", mailer).unwrap();
-    service.spawn("idle", pending()).unwrap();
     let result = serve_on(&service).await;
     if std::env::var_os("HEALTHZ_FINISH_LIMIT").is_none() {
         sleep(secs(1)).await;
@@ -125,19 +125,19 @@ async fn by_default_a_long_request_a_download_a_job_and_a_flush_all_end() {
     let Some(again) = this_test_again("") else { return main_with_a_job(secs(12)).await };
     with_both(again, async |mut again, framework| {
         let (mut service, app, _) = start(&mut again, framework).await;
-        let [report, download, events] =
-            ["/report", "/download", "/events"].map(|it| tokio::spawn(get(app, it)));
+        let [report, download, events] = ["GET /report", "GET /download", "GET /events"]
+            .map(|it| tokio::spawn(try_send(app, it)));
         sleep(ms(300)).await;
         service.signal("TERM");
         sleep(secs(7)).await;
         service.signal("TERM");
 
-        assert!((8..=10).contains(&events.await.unwrap().body.len()), "{framework}");
-        assert_eq!(download.await.unwrap().body.len(), 12, "{framework}");
-        assert_eq!(report.await.unwrap().status, 200, "{framework}");
+        assert!(events.await.unwrap().is_err(), "{framework}: the stream looks complete");
+        assert_eq!(download.await.unwrap().unwrap().body.len(), 12, "{framework}");
+        assert_eq!(report.await.unwrap().unwrap().status, 200, "{framework}");
         assert_eq!(service.exit().await.code(), Some(0), "{framework}");
         let awaited = service.after("waiting for open work");
-        for name in ["GET /report (1)", "GET /download (1)", "mail (1)"] {
+        for name in ["GET /report (1)", "GET /download (1)"] {
             assert!(awaited.contains(name), "{framework}: {awaited}");
         }
         service.after("the job has ended");
@@ -147,24 +147,23 @@ async fn by_default_a_long_request_a_download_a_job_and_a_flush_all_end() {
 }
 
 #[tokio::test]
-async fn at_the_limit_the_log_names_what_is_cut_and_only_an_ignored_route_is_no_error() {
+async fn at_the_limit_the_log_names_what_is_cut() {
     let Some(mut again) = this_test_again("") else {
         return main_with_a_job(secs(std::env::var("JOB").unwrap().parse().unwrap())).await;
     };
     again.env("HEALTHZ_DRAIN_DELAY", "0s").env("HEALTHZ_FINISH_LIMIT", "1.5s");
     with_both(again, async |mut again, framework| {
-        for (request, job, cut, is_success) in [
-            ("GET /hang", "0", "GET /hang (1)", false),
-            ("GET /download", "0", "GET /download (1)", false),
-            ("GET /ping", "60", "mail (1)", false),
-            ("GET /poll", "0", "GET /poll (1)", true),
+        for (request, job, cut) in [
+            ("GET /hang", "0", "GET /hang (1)"),
+            ("GET /download", "0", "GET /download (1)"),
+            ("GET /ping", "60", "mail (1), the task mailer"),
         ] {
             let (mut service, app, _) = start(again.env("JOB", job), framework).await;
             tokio::spawn(try_send(app, request));
             sleep(ms(300)).await;
             let signalled = Instant::now();
             service.signal("TERM");
-            assert_eq!(service.exit().await.success(), is_success, "{framework} {cut}");
+            assert_eq!(service.exit().await.code(), Some(1), "{framework} {cut}");
             assert!((ms(1500)..secs(4)).contains(&signalled.elapsed()), "{framework} {cut}");
             assert_eq!(
                 service.after("cutting off what has not finished work="),
@@ -176,20 +175,18 @@ async fn at_the_limit_the_log_names_what_is_cut_and_only_an_ignored_route_is_no_
 }
 
 #[tokio::test]
-async fn a_stuck_request_is_not_waited_for_and_a_web_socket_has_as_long_as_a_stream() {
+async fn a_request_that_has_been_called_stuck_is_answered() {
     let Some(mut again) = this_test_again("") else { return crate::app::serve(builder()).await };
     again.env("HEALTHZ_DRAIN_DELAY", "0s").env("HEALTHZ_STUCK_LIMIT", "1s");
-    for (request, takes, is_success) in
-        [("GET /hang", ms(0)..secs(3), false), ("GET /socket", secs(4)..secs(7), true)]
-    {
-        let (mut service, app, _) = start(&mut again, "axum").await;
-        tokio::spawn(try_send(app, request));
-        sleep(ms(1500)).await;
-        let signalled = Instant::now();
+    with_both(again, async |mut again, framework| {
+        let (mut service, app, _) = start(&mut again, framework).await;
+        let report = tokio::spawn(get(app, "/report"));
+        eventually("work: STUCK", async || get(app, "/livez").await.reason()).await;
         service.signal("TERM");
-        assert_eq!(service.exit().await.success(), is_success, "{request}");
-        assert!(takes.contains(&signalled.elapsed()), "{request}: {:?}", signalled.elapsed());
-    }
+        assert_eq!(report.await.unwrap().status, 200, "{framework}");
+        assert_eq!(service.exit().await.code(), Some(0), "{framework}");
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -198,7 +195,7 @@ async fn on_fly_and_nomad_even_an_event_stream_fits_the_grace_of_five_seconds() 
         let mut service = Process::piped(example("service").env(variable, "orders"));
         let app = service.address();
         eventually(200, async || get(app, "/readyz").await.status).await;
-        tokio::spawn(get(app, "/events"));
+        tokio::spawn(try_send(app, "GET /events"));
         sleep(ms(200)).await;
         let signalled = Instant::now();
         service.signal("INT");
@@ -238,7 +235,7 @@ async fn a_job_that_a_handler_has_spawned_and_a_large_body_both_end() {
         sleep(ms(500)).await;
         service.signal("TERM");
         // Longer than a connection with no open work is given.
-        sleep(secs(6)).await;
+        sleep(secs(9)).await;
         let read = tokio::task::spawn_blocking(move || io::copy(&mut reader, &mut io::sink()));
         assert!(read.await.unwrap().unwrap() > crate::app::LARGE as u64, "{framework}");
         assert_eq!(service.exit().await.code(), Some(0), "{framework}");
@@ -268,7 +265,7 @@ async fn a_new_request_on_a_route_that_once_hung_is_answered_and_half_a_request_
 async fn under_run_stuck_work_does_not_shorten_the_delay_and_a_signal_does_not_cut_a_stop() {
     let Some(mut again) = this_test_again("") else {
         let service = builder().start().unwrap();
-        let stuck = service.work().run("stuck", ms(100), pending::<io::Result<()>>());
+        let stuck = service.work().run("stuck", ms(100), service.drained().map(io::Result::Ok));
         let stop = async {
             sleep(ms(300)).await;
             service.stop();

@@ -56,6 +56,12 @@ impl Process {
         found.unwrap_or_else(|| panic!("the output ended, or timed out, without {text:?}"))
     }
 
+    /// All that it has written and that has not been read. Call it once the process has ended.
+    pub(crate) fn rest(&mut self) -> String {
+        assert!(!self.is_running());
+        self.output.as_mut().unwrap().map(|line| line.unwrap() + "\n").collect()
+    }
+
     /// Breaks the pipe that it writes to.
     pub(crate) fn close_output(&mut self) {
         self.output = None;

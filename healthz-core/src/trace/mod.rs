@@ -80,24 +80,24 @@ fn is_possible() -> bool {
 }
 
 /// Call it at each look of a source, with the activities that it has named before and names now.
-pub(crate) fn follow(
+pub(crate) fn follow<T>(
     work: &Arc<SharedLedger>,
     ledger: &mut Ledger,
-    earlier: &BTreeSet<usize>,
-    named: &BTreeSet<usize>,
+    earlier: &BTreeMap<usize, T>,
+    named: &BTreeMap<usize, T>,
 ) {
     if (earlier.is_empty() && named.is_empty()) || !is_possible() {
         return;
     }
     let incidents = &mut ledger.traces.incidents;
-    incidents.retain(|it, _| named.contains(it) || !earlier.contains(it));
+    incidents.retain(|it, _| named.contains_key(it) || !earlier.contains_key(it));
     if named.is_empty() && incidents.values().all(|incident| incident.is_task) {
         return incidents.clear();
     }
     // The holder of a lock is usually a task, so the tasks are traced with each new name.
-    let has_new = named.iter().any(|it| !incidents.contains_key(it));
+    let has_new = named.keys().any(|it| !incidents.contains_key(it));
     let mut round = Round::default();
-    round.add(ledger, named.iter().copied());
+    round.add(ledger, named.keys().copied());
     if has_new {
         round.add_all(ledger, &[Role::Task]);
     }

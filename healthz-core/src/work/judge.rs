@@ -1,12 +1,12 @@
 //! The rule for a name and the rule for a restart, as a function of the ledger and the time.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::activity::ActivityKind::{CallSite, Job, Unmatched};
 use super::activity::{Activity, ActivityKind};
-use super::ledger::{Ledger, WARN_AFTER};
+use super::ledger::{Ledger, SHORTEST_WAIT, WARN_AFTER};
 use super::waiting::Waited;
 use super::window::Count;
 use crate::clock::Moment;
@@ -23,8 +23,8 @@ pub(super) struct Terms {
     pub(super) limits_jobs: bool,
     /// When a dependency last came back. The waiting before that was its fault.
     pub(super) back_at: Moment,
-    /// The activities that the last look named.
-    pub(super) named: BTreeSet<usize>,
+    /// The activities that the last look named, each with whether that was for its share.
+    pub(super) named: BTreeMap<usize, bool>,
 }
 
 pub(super) struct Findings {
@@ -89,7 +89,7 @@ pub(super) fn judge(ledger: &Ledger, terms: &Terms, now: Moment) -> Findings {
     countdowns.extend((now >= requests_stuck_at).then(|| countdown(&requests, limit)));
     countdowns.extend((now >= jobs_stuck_at).then(|| countdown(&jobs, limit)));
 
-    let mut named = Vec::new();
+    let (mut named, mut answer) = (Vec::new(), ledger.last_answer);
     for (index, (activity, starts)) in activities.iter().zip(&own).enumerate() {
         // After how much waiting it is named, at what age one piece is, and when its whole was stuck.
         let (name_after, too_old, whole_stuck_at) = match activity.kind {
@@ -107,15 +107,17 @@ pub(super) fn judge(ledger: &Ledger, terms: &Terms, now: Moment) -> Findings {
         if matches!(activity.kind, Job(_)) && now >= stuck_at {
             countdowns.push(countdown(&waited, name_after));
         }
+        let by_share =
+            unanswered(ledger, activity, starts, terms.named.get(&index) == Some(&true), now);
+        // A route that has fallen silent since its success holds nothing back. It was only the last to hang.
+        let still_succeeds = by_share.is_some_and(|(_, count)| count.good > 0);
+        let is_silent = !still_succeeds && waited.total() >= warn_after / 2;
+        answer.take_if(|(route, is_success)| *route == index && *is_success && is_silent);
         let since = stuck_at.min(oldest + too_old).min(whole_stuck_at.max(began));
-        let (began, since, answers) = match now >= since {
-            true => (began, since, None),
-            false => {
-                match unanswered(ledger, activity, starts, terms.named.contains(&index), now) {
-                    Some((began, count)) => (began, began + ledger.span(), Some(count)),
-                    None => continue,
-                }
-            }
+        let (began, since, answers) = match by_share {
+            _ if now >= since => (began, since, None),
+            Some((began, count)) => (began, began + ledger.span(), Some(count)),
+            None => continue,
         };
         let length = waited.total().max(now.since(oldest));
         named.push(Named { activity: index, began, since, waited, length, answers });
@@ -124,7 +126,7 @@ pub(super) fn judge(ledger: &Ledger, terms: &Terms, now: Moment) -> Findings {
 
     let countdown = countdowns.into_iter().min();
     let is_failing = countdown.is_some_and(|it| now >= it.fails_at);
-    let reprieve = (!is_failing).then(|| reprieve(ledger, terms, &named, &requests, now)).flatten();
+    let reprieve = reprieve(ledger, terms, &named, &requests, answer, now).filter(|_| !is_failing);
     Findings { named, countdown, reprieve }
 }
 
@@ -151,12 +153,13 @@ fn unanswered(
     (count.bad >= fewest && count.is_mostly_bad(was_named)).then_some((began, count))
 }
 
-/// The one reason why what is `named` causes no restart now.
+/// The one reason why what is `named` causes no restart now. `answer` is `Ledger::last_answer`.
 fn reprieve(
     ledger: &Ledger,
     terms: &Terms,
     named: &[Named],
     requests: &Waited,
+    answer: Option<(usize, bool)>,
     now: Moment,
 ) -> Option<Reprieve> {
     let activity = |it: &Named| &ledger.activities.all[it.activity];
@@ -169,14 +172,11 @@ fn reprieve(
     let has_enough = now >= requests.enough_at;
     let left = has_enough.then(|| requests.reaches(terms.limit, terms.back_at, now).since(now));
     let is_silent = has_enough && requests.total() >= terms.limit.min(WARN_AFTER);
-    // An answer since the trouble began, unless its route has fallen silent too.
-    let answer = ledger.last_answer.zip(ledger.requests.progress_at).filter(|&((route, _), at)| {
-        let is_stuck_too = is_silent && named.iter().any(|it| it.activity == route);
-        at > worst.began && now < at + terms.limit && !is_stuck_too
-    });
+    let is_recent = |at| at >= worst.began + SHORTEST_WAIT && now < at + terms.limit;
+    let answer = answer.filter(|_| ledger.requests.progress_at.is_some_and(is_recent));
     Some(match (answer, left) {
         _ if !activity(worst).has_succeeded && !is_silent => Reprieve::NeverSucceeded,
-        (Some(((route, is_success), _)), left) => {
+        (Some((route, is_success)), left) => {
             let is_named = named.iter().any(|it| it.activity == route);
             let route = ledger.activities.all[route].to_string();
             Reprieve::Answers { route, is_success, is_named, left: left.filter(|_| is_silent) }

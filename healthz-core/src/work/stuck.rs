@@ -68,7 +68,7 @@ impl Handle for Stuck {
         let (now, lag) = self.work.clock.at(now);
         let (terms, ledger) = (&mut *self.terms.lock(), &mut *self.work.ledger.lock());
         let found = judge(ledger, terms, now);
-        let named = found.named.iter().map(|it| it.activity).collect();
+        let named = found.named.iter().map(|it| (it.activity, it.answers.is_some())).collect();
         let earlier = std::mem::replace(&mut terms.named, named);
         trace::follow(&self.work, ledger, &earlier, &terms.named);
 
@@ -111,7 +111,9 @@ fn describe(found: &Findings, ledger: &Ledger, now: Moment) -> Failure {
         let (name, waited, length) = (activity(it), &it.waited, Seconds(it.length));
         if let Some(count) = it.answers {
             let (bad, all, span) = (count.bad, count.all(), Seconds(ledger.span()));
-            return format!("{name} has not answered {bad} of {all} requests in the last {span}");
+            return format!(
+                "{name} has not answered {bad} of {all} requests in time, in the last {span}"
+            );
         }
         let failed = waited.spells.iter().map(|spell| spell.failed).sum::<usize>();
         let mut counts = format!("{} given up", waited.left() - failed);

@@ -174,16 +174,18 @@ async fn a_successor_that_passes_starts_the_limit_anew() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn of_the_readiness_checks_only_a_required_one_that_fails_or_is_busy_excuses() {
+async fn of_the_readiness_checks_only_one_that_fails_or_is_busy_excuses() {
     let (down, leaked) = (Failure::new("DOWN"), Failure::new("EXHAUSTED").self_inflicted());
     type Options = fn(Check) -> Check;
-    let cases: [(_, Options, _); 7] = [
+    let cases: [(_, Options, _); 9] = [
         (down.clone(), |db| db, true),
         (down.clone(), |db| db.tolerate(NEVER), true),
         (Failure::warning("BUSY"), |db| db, true),
-        (down.clone(), Check::optional, false),
+        (down.clone(), Check::optional, true),
         (down, |db| db.excused_by("work"), false),
         (Failure::warning("LOW_SPACE"), |db| db, false),
+        (Failure::warning("BUSY"), Check::optional, false),
+        (leaked.clone(), Check::optional, false),
         (leaked, |db| db, false),
     ];
     for (failure, options, excuses) in cases {
@@ -196,6 +198,54 @@ async fn of_the_readiness_checks_only_a_required_one_that_fails_or_is_busy_excus
         db.fail_with(failure.clone());
         let _job = work.begin();
         assert_eq!(time_until(&health, Failing).await, (!excuses).then_some(secs(60)), "{failure}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_optional_check_excuses_only_if_it_passed_within_a_limit_before_the_waiting() {
+    for (down_for, has_passed, excuses) in
+        [(0, true, true), (59, true, true), (62, true, false), (0, false, false)]
+    {
+        let (vendor, work) = (Dependency::up(), Work::new());
+        let stuck = Check::liveness("work", work.stuck_after(secs(60))).excused_by_readiness();
+        let health = health([vendor.db().optional(), stuck]);
+        if has_passed {
+            health.report(Ready).await;
+        }
+        vendor.fail();
+        for _ in 0..down_for {
+            sleep(secs(1)).await;
+            health.report(Live).await;
+        }
+        let _job = work.begin();
+        assert_eq!(
+            time_until(&health, Failing).await,
+            (!excuses).then_some(secs(60)),
+            "{down_for}"
+        );
+        if excuses {
+            assert_probe!(health, Live, Degraded, "work: STUCK (excused by db)");
+            vendor.pass();
+            let restart = time_until(&health, Failing).await.unwrap();
+            assert!((secs(60)..secs(63)).contains(&restart), "{restart:?}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pass_from_the_second_half_of_the_waiting_shows_no_excuse() {
+    for (passed_after, reason) in
+        [(29, "work: STUCK (excused until db has answered)"), (30, "work: STUCK")]
+    {
+        let (db, work) = (Dependency::slow(ms(5)), Work::new());
+        let stuck = Check::liveness("work", work.stuck_after(secs(60))).excused_by_readiness();
+        let health =
+            health([db.db(), stuck, Check::readiness("errors", work.errors_within(secs(60)))]);
+        let _job = work.begin();
+        sleep(secs(passed_after)).await;
+        health.report(Live).await;
+        sleep(secs(60 - passed_after)).await;
+        assert_eq!(health.report(Live).await.reason(), reason);
     }
 }
 

@@ -26,6 +26,7 @@ mod secrets;
 mod settings;
 mod stops;
 mod support;
+mod verdicts_of_work;
 mod watch;
 mod watchdog;
 mod work;

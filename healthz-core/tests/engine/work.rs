@@ -32,17 +32,64 @@ async fn it_is_stuck_from_the_limit_until_a_job_ends() {
     assert_probe!(health, Live, Passing, "");
 
     let (first, second) = (work.begin(), work.begin());
-    sleep(secs(60) - ms(1)).await;
+    sleep(secs(60) - ms(250)).await;
     assert_eq!(health.status(Live).await, Passing);
-    sleep(ms(1)).await;
+    sleep(ms(250)).await;
     assert_eq!(health.status(Live).await, Failing);
-    assert_eq!(measured(&health).await, [("in_flight".into(), 2.0), ("oldest".into(), 60.0)]);
+    let values = [("in_flight", 2.0), ("oldest", 60.0), ("streams", 0.0)];
+    assert_eq!(measured(&health).await, values.map(|(name, it)| (name.into(), it)));
 
     second.fail("an error is progress");
-    assert_eq!(health.status(Live).await, Degraded);
+    assert_eq!(health.status(Live).await, Failing, "a cached answer lasts 250 ms");
     assert_probe!(health, Live, Degraded, "work: STUCK");
     first.succeed();
+    sleep(ms(250)).await;
     assert_eq!(health.status(Live).await, Passing);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_job_is_open_from_the_call_and_its_time_counts_from_its_first_poll() {
+    let work = Work::new();
+    let health = stuck(&work);
+    let job = work.run("mail", secs(5), pending::<Result<(), u8>>());
+    sleep(secs(60)).await;
+    assert_eq!((work.open().len(), health.status(Live).await), (1, Passing));
+    tokio::spawn(job);
+    sleep(ms(5001)).await;
+    assert_eq!(health.status(Live).await, Failing);
+}
+
+#[tokio::test(start_paused = true)]
+async fn many_short_jobs_that_are_dropped_add_up() {
+    let work = Work::new();
+    let health = stuck(&work);
+    for (jobs, status) in [(599, Passing), (1, Failing)] {
+        for _ in 0..jobs {
+            let job = work.begin();
+            sleep(ms(100)).await;
+            drop(job);
+            sleep(ms(300)).await;
+        }
+        assert_eq!(health.status(Live).await, status);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_kind_of_job_whose_last_five_runs_have_failed_is_named_however_rare() {
+    for period in [10, 3600] {
+        let work = Work::new();
+        let health =
+            health([Check::readiness("errors", work.errors_within(secs(60)).fail_above(0))]);
+        for (run, status) in [Passing, Passing, Passing, Passing, Degraded].into_iter().enumerate()
+        {
+            end(&work, 0, 1);
+            sleep(secs(period)).await;
+            assert_eq!(health.status(Ready).await, status, "{period} {run}");
+        }
+        assert!(detail(&health).await.ends_with("5 times in a row, last with ERROR: job 0 broke"));
+        end(&work, 1, 0);
+        assert_probe!(health, Ready, Passing, "");
+    }
 }
 
 #[tokio::test(start_paused = true)]
@@ -161,13 +208,20 @@ async fn a_job_that_a_panic_drops_has_failed() {
 
 #[tokio::test(start_paused = true)]
 async fn errors_warn_from_half_of_enough_jobs() {
-    for (succeeded, failed, status) in
-        [(0, 9, Passing), (0, 10, Degraded), (50, 50, Degraded), (51, 50, Passing), (0, 0, Passing)]
-    {
+    for (succeeded, failed, status) in [
+        (1, 8, Passing),
+        (1, 9, Degraded),
+        (0, 10, Degraded),
+        (50, 50, Degraded),
+        (51, 50, Passing),
+        (0, 0, Passing),
+    ] {
         let work = Work::new();
         let health = health([Check::readiness("errors", work.errors_within(secs(60)))]);
         assert_eq!(health.status(Ready).await, Passing);
-        end(&work, succeeded, failed);
+        end(&work, 0, failed);
+        end(&work, succeeded, 0);
+        sleep(ms(250)).await;
         assert_eq!(health.status(Ready).await, status, "{succeeded} and {failed}");
     }
 }
@@ -178,7 +232,8 @@ async fn fail_above_takes_an_instance_out_and_it_returns_without_traffic() {
     let health = health([Check::readiness("errors", work.errors_within(secs(60)).fail_above(90))]);
     end(&work, 2, 18);
     assert_probe!(health, Ready, Degraded, "errors: ERRORS");
-    assert_eq!(measured(&health).await, [("jobs".into(), 20.0), ("failed".into(), 90.0)]);
+    let values = [("requests", 0.0), ("jobs", 20.0), ("failed", 90.0), ("window", 60.0)];
+    assert_eq!(measured(&health).await, values.map(|(name, it)| (name.into(), it)));
 
     end(&work, 0, 1);
     let report = health.report(Ready).await;
@@ -190,15 +245,19 @@ async fn fail_above_takes_an_instance_out_and_it_returns_without_traffic() {
     sleep(secs(59)).await;
     assert_eq!(health.status(Ready).await, Failing);
     sleep(secs(1)).await;
-    assert_eq!(health.status(Ready).await, Passing);
+    assert!(detail(&health).await.contains("19 times in a row"));
+    assert_eq!(health.status(Ready).await, Degraded);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_share_at_the_threshold_does_not_flood_the_log() {
     let (work, log) = (Work::new(), Log::capture());
-    let _health = health([Check::readiness("errors", work.errors_within(secs(60)))]);
+    let health = health([Check::readiness("errors", work.errors_within(secs(60)))]);
     for _ in 0..3000 {
-        end(&work, 1, 1);
+        end(&work, 1, 0);
+        health.report(Ready).await;
+        end(&work, 0, 1);
+        health.report(Ready).await;
         sleep(ms(1)).await;
     }
     assert_eq!(log.lines().len(), 1, "{:?}", log.lines());
@@ -210,8 +269,9 @@ async fn errors_pass_again_below_a_quarter() {
         let work = Work::new();
         let health = health([Check::readiness("errors", work.errors_within(secs(60)))]);
         end(&work, 0, 10);
+        assert_eq!(health.status(Ready).await, Degraded);
         end(&work, succeeded, 0);
-        assert_eq!(health.status(Ready).await, status);
+        assert_eq!(health.report(Ready).await.status(), status);
     }
 }
 

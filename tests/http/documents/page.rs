@@ -460,7 +460,10 @@ async fn it_says_that_a_restart_is_due_or_what_holds_it_back() {
     assert!(!page.contains("page.rs"), "a name is a private detail: {page}");
 
     down.raise();
-    assert_in_order(&text(&ask, "/readyz").await, &["No restart is due while db is in trouble."]);
+    let held_back = "No restart is due while db is in trouble.";
+    let texts =
+        ["takes traffic. The check work names stuck work.", held_back, "/readyz", held_back];
+    assert_in_order(&text(&ask, "/readyz").await, &texts);
     down.clear();
     let page = text(&ask, "/readyz").await;
     let texts = ["takes traffic. A restart will be due at ", "(5 min 15 s from now), unless work"];
@@ -469,5 +472,57 @@ async fn it_says_that_a_restart_is_due_or_what_holds_it_back() {
     assert!(!page.contains("excused by db"), "{page}");
 
     work.begin().succeed();
-    assert_in_order(&text(&ask, "/readyz").await, &["No restart is due while other work succeeds"]);
+    assert_in_order(&text(&ask, "/readyz").await, &["No restart is due while other jobs end."]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_one_reason_is_at_the_top_and_on_the_card_and_names_a_route_only_in_private() {
+    use healthz::adapter::{RequestJob, RouteName};
+
+    let work = healthz::Work::new();
+    let health = health([
+        Check::liveness("work", work.stuck_after(secs(100))),
+        Check::readiness("errors", work.errors_within(secs(60))),
+    ]);
+    let stranger = mount(Endpoints::new(health.clone()));
+    let admitted = mount(Endpoints::new(health.clone()).details(Details::always()));
+    let begin = |path| RequestJob::begin(&work, RouteName::new("GET", path, Some(path)), false);
+    let hang = async |seconds| {
+        for _ in 0..seconds / 2 {
+            let _given_up = begin("/orders");
+            tokio::time::sleep(secs(2)).await;
+        }
+    };
+    begin("/orders").answer(200, None, || unreachable!());
+    hang(140).await;
+    let mut late = begin("/report");
+    hang(2).await;
+    late.answer(504, None, || Failure::new("HTTP 504"));
+    let page = text(&admitted, "/readyz").await;
+    let sentence = "The late answers of GET /report hold the restart back.";
+    assert_eq!(page.matches(sentence).count(), 2, "once at the top, and once on the card: {page}");
+    assert_in_order(&page, &["requests 1", "jobs 0", "failed 100%", "window 60 s"]);
+    let page = text(&stranger, "/readyz").await;
+    assert!(page.contains("The late answers of a route hold") && !page.contains("GET /"), "{page}");
+}
+
+/// On the real clock, which dates the history.
+#[tokio::test]
+async fn stuck_work_is_dated_from_when_it_began_and_not_from_the_look() {
+    for is_limited in [true, false] {
+        let work = healthz::Work::new();
+        let stuck = work.stuck_after(ms(200));
+        let health = health([Check::liveness(
+            "work",
+            if is_limited { stuck } else { stuck.for_requests() },
+        )]);
+        for _ in 0..20 {
+            let _dropped = work.begin();
+            tokio::time::sleep(ms(100)).await;
+        }
+        let _open = work.begin();
+        let report = health.report(Probe::Live).await;
+        let since = report.check("work").unwrap().history().next_back().unwrap().time();
+        assert!(since.elapsed().unwrap() > secs(1) && report.is_healthy() != is_limited);
+    }
 }

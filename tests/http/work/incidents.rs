@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use healthz::Check;
+use healthz::{Alarm, Check};
 use tokio::task::spawn_local;
 use tokio::time::sleep;
 
@@ -43,6 +43,7 @@ async fn incident(
             Restart(text) => is_named(text) && seen.restart_at.is_some_and(is_on_time),
             NoRestart => seen.restart_at.is_none(),
         };
+        assert!(seen.restart_at.is_none() || !seen.detail.contains("ignore"), "{seen:?}");
         assert!(is_right && !seen.detail.contains("/7"), "{seen:?}");
     })
     .await;
@@ -62,6 +63,9 @@ const USERS: Flow<'_> = ("/users/7", secs(5), secs(30));
 const ORDERS: Flow<'_> = ("/orders", secs(7), secs(30));
 const PATIENT: Flow<'_> = ("/users/7", secs(5), NEVER);
 const ROUTE: &str = "GET /users/{id}";
+const LATE: &str = "The late answers of GET /users/{id} hold the restart back";
+const UNANSWERED: &str = "GET /users/{id} has not answered";
+const PING: &str = r#"The successes of GET /ping hold the restart back. If this is only a ping, call `work.ignore("GET /ping")`"#;
 
 const fn every(period: Duration, (path, _, patience): Flow<'_>) -> Flow<'_> {
     (path, period, patience)
@@ -91,6 +95,17 @@ async fn was_busy_from_memory(service: &Service) {
     service.load(secs(30), &[every(ms(100), USERS)]).await;
 }
 
+async fn vendor_goes_down(service: &Service) {
+    let is_down = Alarm::new();
+    service.health.add(Check::readiness("vendor", is_down.clone()).optional()).unwrap();
+    is_down.raise();
+}
+
+async fn vendor_is_down_all_day(service: &Service) {
+    vendor_goes_down(service).await;
+    sleep(secs(86_400)).await;
+}
+
 async fn db_goes_down(service: &Service) {
     service.db_is_down.raise();
 }
@@ -117,10 +132,6 @@ incidents! {
 
     every_route_deadlocks:          [("*", Hangs)], [USERS, ORDERS], Restart(ROUTE);
     and_no_client_gives_up:         [("*", Hangs)], [PATIENT], Restart(ROUTE);
-    and_a_timeout_answers_408:      times_out(408), [USERS], Restart(ROUTE);
-    and_a_timeout_answers_500:      times_out(500), [USERS], Restart(ROUTE);
-    and_a_timeout_answers_503:      times_out(503), [USERS], Restart(ROUTE);
-    and_a_timeout_answers_504:      times_out(504), [USERS], Restart(ROUTE);
     and_some_are_sent_to_a_login:   [("*", Mostly(&Hangs, 4, &const { Answers(303, ms(0)) }))], [USERS], Restart(ROUTE);
     and_a_workers_jobs_succeed:     [("*", Hangs)], [USERS], Restart(ROUTE), jobs_succeed;
     after_a_busy_time_from_memory:  [("*", Hangs)], [USERS], Restart(ROUTE), was_busy_from_memory;
@@ -133,13 +144,36 @@ incidents! {
     half_of_the_traffic_fails:      [("users", Answers(500, ms(10)))], [every(secs(2), USERS), every(secs(2), ORDERS)], Named("HTTP 500 Internal Server Error");
     half_of_one_route_fails:        [("users", Mostly(&const { Answers(500, ms(10)) }, 2, &WORKS))], [every(secs(2), USERS)], Named(ROUTE);
     a_route_panics:                 [("users", Panics)], [USERS], Named("PANIC: the index is out of bounds");
-    nearly_all_end_in_a_408:        [("*", Mostly(&const { Answers(408, secs(2)) }, 100, &WORKS))], [every(ms(500), USERS)], Named("HTTP 408");
+    nearly_all_end_in_a_408:        [("*", Mostly(&const { Answers(408, secs(2)) }, 100, &WORKS))], [every(ms(500), USERS)], Named(ROUTE);
     one_report_takes_too_long:      [("report", Answers(200, secs(900)))], [("/report", secs(3600), NEVER)], Named("fewer than five");
 
+    a_timeout_answers_408:          times_out(408), [USERS], Named(LATE);
+    a_timeout_answers_503:          times_out(503), [USERS], Named(LATE);
+    a_vendor_makes_each_a_504:      [("*", Answers(504, secs(2)))], [every(secs(1), USERS)], Named(LATE);
+    most_leave_before_their_500:    [("*", Answers(500, secs(30)))], [("/users/7", secs(1), secs(10)), every(secs(200), PATIENT)], Named(LATE);
+    a_long_poll_always_ends_in_408: [("poll", Answers(408, secs(30)))], [("/poll", secs(30), NEVER)], Named("If this is a long poll");
+    late_404s_beside_a_hung_route:  [("users", Hangs), ("*", Answers(404, secs(2)))], [USERS, ORDERS], Named("The late answers of GET /orders");
+    an_optional_vendor_goes_down:   [("*", Hangs)], [USERS], Named("while vendor is in trouble"), vendor_goes_down;
+    and_one_was_down_all_day:       [("*", Hangs)], [USERS], Restart(ROUTE), vendor_is_down_all_day;
+    one_client_abandons_a_route:    [("report", Hangs)], [("/report", secs(10), secs(10))], Restart("GET /report");
+
+    a_cheap_call_hides_no_hang:     [("users", Mostly(&Hangs, 30, &WORKS))], [("/users/7", secs(1), secs(10))], Named(UNANSWERED);
+    nor_does_a_hit_in_the_cache:    [("users", Mostly(&Hangs, 30, &AT_ONCE))], [("/users/7", secs(1), secs(10))], Named(UNANSWERED);
+    nor_if_no_client_leaves:        [("users", Mostly(&Hangs, 30, &AT_ONCE))], [every(secs(1), PATIENT)], Named(ROUTE);
+    all_leave_within_a_second:      [("report", Hangs)], [("/report", ms(300), ms(500))], Named("the clients leave within a second");
+    a_search_box_cancels_most:      [("users", Mostly(&Hangs, 5, &WORKS))], [("/users/7", ms(300), ms(300))], Nothing;
+    a_third_of_the_clients_leave:   [("users", Mostly(&WORKS, 3, &Hangs))], [("/users/7", secs(1), secs(10))], Nothing;
+
+    a_busy_ping_holds_it_back:      [("*", Hangs)], [USERS, ("/ping", secs(1), NEVER)], Named(PING);
+    so_does_one_that_awaits:        [("users", Hangs)], [USERS, ("/report", secs(300), NEVER)], Named("The successes of GET /report hold the restart back");
+    an_ignore_is_misspelt:          [("users", Hangs)], [USERS, ORDERS], Named(r#"No request has matched `ignore("GET /users/:id")`"#), async |it: &Service| it.work.ignore("GET /users/:id");
+    a_nested_poll_is_ignored:       [("poll", Hangs)], [("/nested/poll/7", secs(5), secs(30))], Nothing, async |it: &Service| it.work.ignore("GET /nested/poll/{id}");
+    all_below_a_path_is_ignored:    [("poll", Hangs)], [("/nested/poll/7/a", secs(5), secs(30))], Nothing, async |it: &Service| it.work.ignore("/nested/{*rest}");
+    a_longer_path_is_not:           [("poll", Hangs)], [("/nested/poll/7/a", secs(5), secs(30))], Restart("(no pattern)"), async |it: &Service| it.work.ignore("GET /nested/poll/{id}");
+    nor_is_a_route_of_its_own:      [("quiet", Hangs)], [("/quiet/1", secs(5), secs(30))], Restart("GET /quiet/1"), async |it: &Service| it.work.ignore("GET /quiet/{id}");
+
     a_flood_beside_other_users:     [("report", Hangs)], [("/report", ms(500), secs(3)), every(secs(50), USERS)], NoRestart;
-    a_flood_that_hangs_up_at_once:  [("report", Hangs)], [("/report", ms(300), ms(900))], Nothing;
     long_polls_of_five_minutes:     [("poll", Answers(204, secs(300)))], [("/poll", secs(5), NEVER)], NoRestart;
-    a_route_answers_from_its_cache: [("users", Mostly(&Hangs, 10, &AT_ONCE))], [USERS], Nothing;
     the_database_is_down:           [("*", Hangs)], [USERS], NoRestart, db_goes_down;
     and_its_check_is_switched_off:  [("*", Hangs)], [USERS], NoRestart, db_goes_down_and_is_switched_off;
     and_its_check_is_replaced:      [("*", Hangs)], [USERS], NoRestart, db_goes_down_and_is_replaced;

@@ -3,6 +3,7 @@
 
 mod apps;
 mod incidents;
+mod names;
 mod tower_only;
 
 use std::time::Duration;
@@ -104,7 +105,7 @@ impl Service {
     }
 
     async fn live(&self) -> Status {
-        self.health.status(Probe::Live).await
+        self.health.report(Probe::Live).await.status()
     }
 
     async fn deadlock(&self) {
@@ -125,8 +126,9 @@ async fn the_evidence_has_the_pattern_the_counts_and_the_way_out() {
         sleep(secs(31)).await;
         assert_eq!(
             service.load(secs(5), &[]).await.detail,
-            "GET /users/{id} has waited 1m 25s (0 in flight, 12 given up). If no request succeeds, \
-             this fails in 8m 35s. If it is meant to wait, call `work.ignore(\"GET /users/{id}\")`"
+            "GET /users/{id} has waited 1m 25s (12 given up), but nothing has waited for 11s. If no \
+             request is answered, this fails in 8m 35s. If it waits for a dependency, give that a \
+             readiness check or a timeout. If this is a long poll, call `work.ignore(\"GET /users/{id}\")`"
         );
     })
     .await;
@@ -138,6 +140,8 @@ async fn the_first_success_ends_it_and_so_do_two_minutes_without_a_waiting_reque
         service.deadlock().await;
         service.handlers.set(&[("*", WORKS)]);
         service.warm_up(&USERS).await;
+        assert_eq!(service.live().await, Degraded, "one success does not outweigh a minute");
+        service.load(secs(90), &USERS).await;
         assert_eq!(service.live().await, Passing);
 
         service.deadlock().await;
@@ -207,6 +211,13 @@ async fn what_gets_stuck_during_a_drain_restarts_nothing() {
         service.health.drain();
         service.load(secs(700), &USERS).await;
         assert_eq!(service.live().await, Degraded);
+        assert!(
+            service
+                .load(secs(5), &USERS)
+                .await
+                .detail
+                .ends_with("No restart is due during a drain")
+        );
     })
     .await;
 }

@@ -4,6 +4,7 @@
 //! manual's promises and nothing of the engine. `work` is a smaller model, of jobs and their excuse.
 
 mod judge;
+mod requests;
 mod subject;
 mod work;
 mod world;

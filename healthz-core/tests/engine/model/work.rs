@@ -118,6 +118,8 @@ impl Service {
 
     async fn probe(&mut self) -> Status {
         let now = self.now();
+        // A cached answer may be 250 ms old, and the jobs may have changed in this instant.
+        self.health.report(Live).await;
         let cached = answer(&self.responder, "/livez", None);
         let cached = cached.is_ready().then(|| cached.now_or_never());
         let reply = get(&self.responder, "/livez", None).await;
@@ -144,7 +146,8 @@ impl Service {
         let back_at = runs.iter().rposition(|run| !run.2).map_or(0, |bad| runs[bad + 1].1);
         let had_its_time = |from: u64, to| self.busy(from.max(self.last_end), to) >= limit;
         if status == Failing {
-            assert!(had_its_time(0, passed_at), "the pass is older than the failure");
+            let by = now.min(passed_at + limit / 2);
+            assert!(had_its_time(0, by), "the pass is older than half of the waiting");
             // Only a probe can learn of the recovery, and so of idle time after it.
             assert!(now - back_at >= limit, "it had no time to recover");
         }
