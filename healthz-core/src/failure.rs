@@ -21,9 +21,10 @@ const CHAIN_LIMIT: usize = 1024;
 /// [`Details`](crate::Details) allows. In a check, `?` turns any error into the reason `ERROR`,
 /// with the error's text as the detail.
 ///
-/// In both texts, `***` replaces a URL's user information and query, and the value of a key such as
-/// `password`, `token` or `api_key`. A secret with no such mark, as in a URL's path, is not found. Rust's
-/// panic hook prints the message of a panic before we see it.
+/// In both texts, a URL keeps only its scheme, host and port, and `***` replaces the rest. It also
+/// replaces what follows a key such as `password=`, `token:` or `api_key:`, even if that is only the
+/// next word of a sentence. A secret with no such mark is not found. Rust's panic hook prints the
+/// message of a panic before we see it.
 ///
 /// ```
 /// use healthz_core::Failure;

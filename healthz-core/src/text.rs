@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display, Write};
 
-const CUT_MARK: &str = "...";
+pub(crate) const CUT_MARK: &str = "...";
 
 /// Formats `text` into at most `limit` bytes, and shows a cut. Formatting stops at the limit, so a
 /// huge or endless text costs no more than a short one.
