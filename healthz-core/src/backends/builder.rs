@@ -10,10 +10,11 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
 use super::Backends;
+use super::list::List;
 use super::member::Hook;
 use super::quorum::Quorum;
 use super::rotation::rotate;
-use super::set::{BackendSet, List};
+use super::set::BackendSet;
 use crate::check::{Check, Options};
 use crate::clock::Moment;
 use crate::engine::{Context, jittered};
@@ -158,11 +159,11 @@ impl<T: Send + Sync + 'static> BackendsBuilder<T> {
         let set = Arc::new(BackendSet {
             context: Context::new(self.runtime, Deadline::Default, None),
             options,
-            quorum: self.quorum,
             by_priority: self.by_priority,
             on_failure: self.on_failure,
             changed: Arc::default(),
-            list: Mutex::new(List { members: Vec::new(), turn: 0, removed_at: Moment::FIRST }),
+            list: Arc::new(Mutex::new(List::new(self.quorum))),
+            next_id: 0.into(),
         });
         set.context.runtime.gone.listen(Arc::downgrade(&set) as _);
         let members = self.backends.into_iter().map(|(check, value)| set.insert(check, value));

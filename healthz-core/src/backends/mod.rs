@@ -1,6 +1,7 @@
 //! Several servers, any of which will do. Each is a check of the engine; the whole is a handle.
 
 mod builder;
+mod list;
 mod member;
 mod quorum;
 mod rotation;
@@ -59,9 +60,9 @@ impl<T: Send + Sync + 'static> Backends<T> {
 
     /// Whether this backend is healthy; an unknown one is not. It neither waits nor starts a run.
     pub fn is_backend_healthy(&self, name: &str) -> bool {
-        let list = self.0.list.lock();
-        let member = list.members.iter().find(|member| &**member.name() == name);
-        member.is_some_and(|member| member.verdict(Moment::now()).status.is_healthy())
+        let mut list = self.0.list.lock();
+        let list = list.catch_up(Moment::now());
+        list.ids.get(name).is_some_and(|id| list.tally.healthy.contains(id))
     }
 
     /// The state and history of each backend. The verdict of the report is that of the worst one.
@@ -79,6 +80,8 @@ impl<T: Send + Sync + 'static> Backends<T> {
             if node.refresh().is_pending() {
                 node.wait_as_gate().await;
             }
+            // The thread that has ended the run may not have told the list yet.
+            node.changed.raise();
         }
     }
 
@@ -110,7 +113,7 @@ impl<T: Send + Sync + 'static> Backends<T> {
     /// Removes a backend and drops its run, if any. False if there is none of that
     /// name. With no backend left, the whole fails.
     pub fn remove(&self, name: &str) -> bool {
-        let Some(member) = self.0.remove(name) else { return false };
+        let Some(member) = self.0.list.lock().remove(name) else { return false };
         member.node.retire();
         true
     }

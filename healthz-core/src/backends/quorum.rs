@@ -1,5 +1,8 @@
 //! The verdict on the whole, from the verdicts on the backends.
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
 use crate::check::DEFAULT_DEADLINE;
 use crate::clock::Moment;
 use crate::failure::{DETAIL_LIMIT, Failure, Kind, REASON_LIMIT};
@@ -33,21 +36,83 @@ impl Quorum {
             _ => Ok(()),
         }
     }
+}
 
-    pub(super) fn needed(self, backends: usize) -> usize {
-        match self {
-            Self::AtLeast(needed) => needed,
-            Self::All => backends.max(1),
+/// The number of a backend. It grows in the order added.
+pub(super) type Id = u64;
+type Named = (Arc<str>, Verdict);
+
+/// The verdicts, sorted in each way that the whole needs, so that judging it never visits them all.
+pub(super) struct Tally {
+    quorum: Quorum,
+    all: BTreeMap<Id, Named>,
+    pub(super) healthy: BTreeSet<Id>,
+    /// Those with no result yet, by the start of their run.
+    pending: BTreeSet<(Option<Moment>, Id)>,
+    down: BTreeSet<Id>,
+    /// Those that are down, by how recent the evidence is.
+    confirmed: BTreeSet<(Confirmed, Id)>,
+    /// All, by their `changes_at`.
+    changes: BTreeSet<(Moment, Id)>,
+    /// When the quorum was lost. It is worked out once for each loss.
+    lost_at: Option<Moment>,
+    /// When a backend was last removed. That can lose the quorum, with failures that are older.
+    pub(super) removed_at: Moment,
+}
+
+impl Tally {
+    pub(super) fn new(quorum: Quorum) -> Self {
+        let (all, healthy, pending, down, confirmed, changes, lost_at) = Default::default();
+        let removed_at = Moment::FIRST;
+        Self { quorum, all, healthy, pending, down, confirmed, changes, lost_at, removed_at }
+    }
+
+    /// Replaces the verdict of a backend. `None` removes it.
+    pub(super) fn set(&mut self, id: Id, new: Option<Named>) {
+        if let Some((_, old)) = self.all.remove(&id) {
+            self.healthy.remove(&id);
+            self.pending.remove(&(old.underway, id));
+            self.down.remove(&id);
+            self.confirmed.remove(&(old.confirmed, id));
+            self.changes.remove(&(old.changes_at, id));
+        }
+        if let Some((name, new)) = new {
+            self.changes.insert((new.changes_at, id));
+            if new.status.is_healthy() {
+                self.healthy.insert(id);
+            } else if new.is_pending() {
+                self.pending.insert((new.underway, id));
+            } else {
+                self.down.insert(id);
+                self.confirmed.insert((new.confirmed, id));
+            }
+            self.all.insert(id, (name, new));
+        }
+        self.lost_at = self.lost_at.filter(|_| self.spare_if_lost().is_some());
+    }
+
+    /// Those whose `changes_at` has come.
+    pub(super) fn changed_by(&self, now: Moment) -> Vec<Id> {
+        self.changes.iter().take_while(|(at, _)| *at <= now).map(|&(_, id)| id).collect()
+    }
+
+    pub(super) fn needed(&self) -> usize {
+        match self.quorum {
+            Quorum::AtLeast(needed) => needed,
+            Quorum::All => self.all.len().max(1),
         }
     }
 
-    /// What the whole says, given the name and the verdict of each backend.
-    pub(super) fn judge(self, all: &[(&str, Verdict)], now: Moment) -> Reading {
-        let needed = self.needed(all.len());
-        let unhealthy = all.iter().filter(|(_, verdict)| !verdict.status.is_healthy());
-        let (pending, down): (Vec<_>, Vec<_>) = unhealthy.partition(|it| it.1.is_pending());
-        let healthy = all.len() - pending.len() - down.len();
-        let is_pending = healthy < needed && needed <= healthy + pending.len();
+    /// How many backends the quorum can spare, if more than that are down.
+    fn spare_if_lost(&self) -> Option<usize> {
+        self.all.len().checked_sub(self.needed()).filter(|&spare| spare < self.down.len())
+    }
+
+    /// What the whole says.
+    pub(super) fn judge(&mut self, now: Moment) -> Reading {
+        let (healthy, needed) = (self.healthy.len(), self.needed());
+        let is_pending = healthy < needed && needed <= healthy + self.pending.len();
+        let down = Vec::from_iter(self.down.iter().take(MOST_NAMED).map(|id| &self.all[id]));
         let outcome = match (healthy >= needed, down.is_empty()) {
             _ if is_pending => Err(Failure::pending()),
             (true, true) => Ok(()),
@@ -58,28 +123,28 @@ impl Quorum {
         };
 
         // The quorum was lost when one more backend had failed than it can spare.
-        let mut failed_at = Vec::from_iter(down.iter().map(|(_, verdict)| verdict.fails_at));
-        failed_at.sort();
-        let since = all.len().checked_sub(needed).and_then(|spare| failed_at.get(spare)).copied();
+        if let (None, Some(spare)) = (self.lost_at, self.spare_if_lost()) {
+            let mut failed_at = Vec::from_iter(self.down.iter().map(|id| self.all[id].1.fails_at));
+            self.lost_at = Some(*failed_at.select_nth_unstable(spare).1);
+        }
 
         // Probes wait for the first runs while the whole is pending. Then they wait for the rest until
         // `wait_ends_at`, so that the first answer names the backends that are down.
-        let first_run = pending.iter().filter_map(|(_, verdict)| verdict.underway).max();
+        let first_run = self.pending.last().and_then(|&(started, _)| started);
         let wait_ends_at = first_run.map_or(Moment::NEVER, |started| started + DEFAULT_DEADLINE);
-        let changes = all.iter().map(|(_, verdict)| verdict.changes_at);
+        let changes_at = self.changes.first().map_or(Moment::NEVER, |&(at, _)| at);
         Reading {
-            since,
-            until: changes.fold(wait_ends_at.if_after(now), Moment::min),
+            since: self.lost_at.map(|lost_at| lost_at.max(self.removed_at)),
+            until: changes_at.min(wait_ends_at.if_after(now)),
             underway: first_run.filter(|_| is_pending || now < wait_ends_at),
-            confirmed: down.iter().map(|it| it.1.confirmed).min().unwrap_or(Confirmed::Always),
+            confirmed: self.confirmed.first().map_or(Confirmed::Always, |&(oldest, _)| oldest),
             ..Reading::steady(outcome)
         }
     }
 }
 
 /// A failure that names the backends that are `down`, with their reasons and their details.
-fn name_those(down: &[&(&str, Verdict)]) -> Failure {
-    let down = &down[..down.len().min(MOST_NAMED)];
+fn name_those(down: &[&Named]) -> Failure {
     // Each gets its share of the room, so that one long text does not push out the other names.
     let share = |name: &str, text: &str, limit: usize| {
         cut(text, (limit / down.len()).saturating_sub(name.len() + PUNCTUATION).max(SMALLEST_SHARE))

@@ -27,7 +27,8 @@ pub(super) async fn rotate<T>(set: Weak<BackendSet<T>>, first_at: Moment, interv
                 node.wait_for_run(started, Moment::now() + interval / count).await;
             }
             // An earlier backend's run may have passed while this one was awaited.
-            if queue.iter().any(|node| passed_at(node) >= Some(began)) {
+            let of_any = set.upgrade().and_then(|set| set.list.lock().passed_at);
+            if passed_at(node).max(of_any) >= Some(began) {
                 break;
             }
         }
@@ -47,7 +48,7 @@ fn queue<T>(set: &BackendSet<T>) -> Vec<Arc<Node>> {
 }
 
 /// When its newest run ended, if that passed, whatever the thresholds make of it.
-fn passed_at(node: &Node) -> Option<Moment> {
+pub(super) fn passed_at(node: &Node) -> Option<Moment> {
     let record = node.lock();
     let has_passed = hard_failure(record.state().last_outcome()).is_none();
     let run = record.state().last_run().filter(|_| record.verdict().underway.is_none());

@@ -1,15 +1,13 @@
-//! The list of backends, and the handle that the whole is.
-//!
-//! It keeps no verdicts of its own. Each question reads the backends' checks as of that moment, so no
-//! answer depends on a timer.
+//! What the clones of a `Backends` share, and the handle that the whole is.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use super::list::List;
 use super::member::{Hook, Member};
-use super::quorum::Quorum;
 use crate::check::{Check, Options};
 use crate::clock::Moment;
 use crate::engine::{Context, Node};
@@ -20,19 +18,11 @@ use crate::source::handle::{Handle, Reading};
 pub(super) struct BackendSet<T> {
     pub(super) context: Arc<Context>,
     pub(super) options: Options,
-    pub(super) quorum: Quorum,
     pub(super) by_priority: bool,
     pub(super) on_failure: Option<Hook<T>>,
     pub(super) changed: Arc<Notifier>,
-    pub(super) list: Mutex<List<T>>,
-}
-
-pub(super) struct List<T> {
-    pub(super) members: Vec<Arc<Member<T>>>,
-    /// The index at which `pick` begins to look.
-    pub(super) turn: usize,
-    /// When a backend was last removed. That can lose the quorum, with failures that are older.
-    pub(super) removed_at: Moment,
+    pub(super) list: Arc<Mutex<List<T>>>,
+    pub(super) next_id: AtomicU64,
 }
 
 impl<T: Send + Sync + 'static> BackendSet<T> {
@@ -42,17 +32,19 @@ impl<T: Send + Sync + 'static> BackendSet<T> {
         let invalid = |cause| ConfigError::about("backend", &name, cause);
         let check = check.validate(Options::default(), self.options).map_err(invalid)?;
         let member = Arc::new(Member {
+            id: self.next_id.fetch_add(1, Relaxed),
             node: Node::new(check, self.context.clone()),
             value,
             on_failure: self.on_failure.clone(),
+            list: Arc::downgrade(&self.list),
             changed: self.changed.clone(),
             last_failure: Mutex::new(None),
         });
         let mut list = self.list.lock();
-        if list.members.iter().any(|other| *other.name() == name) {
+        if list.ids.contains_key(&name) {
             return Err(invalid("duplicate name: another backend has it already".into()));
         }
-        list.members.push(member.clone());
+        list.insert(&member);
         Ok(member)
     }
 
@@ -61,7 +53,7 @@ impl<T: Send + Sync + 'static> BackendSet<T> {
         member.node.start();
         // In rotation too, each gets its first run at once.
         member.node.run_if_due(Moment::now(), Duration::ZERO);
-        self.changed.raise();
+        member.hear();
     }
 
     /// Tells of each change that time alone makes, as when a heartbeat goes stale. The log,
@@ -70,8 +62,12 @@ impl<T: Send + Sync + 'static> BackendSet<T> {
         loop {
             let next_change = changed.next();
             let Some(set) = set.upgrade() else { return };
-            set.nodes().iter().for_each(|node| drop(node.refresh()));
             let changes_at = set.read(Moment::now()).until;
+            let untold = std::mem::take(&mut set.list.lock().untold);
+            for id in untold {
+                let member = set.list.lock().members.get(&id).cloned();
+                member.inspect(|member| member.node.hear());
+            }
             drop(set);
             if !changes_at.wait_for(next_change).await {
                 changed.raise();
@@ -82,30 +78,21 @@ impl<T: Send + Sync + 'static> BackendSet<T> {
 
 impl<T> BackendSet<T> {
     pub(super) fn nodes(&self) -> Vec<Arc<Node>> {
-        self.list.lock().members.iter().map(|member| member.node.clone()).collect()
+        self.list.lock().members.values().map(|member| member.node.clone()).collect()
     }
 
     pub(super) fn pick(&self) -> Option<Arc<Member<T>>> {
-        let (mut list, now) = (self.list.lock(), Moment::now());
-        let (count, first) = (list.members.len(), if self.by_priority { 0 } else { list.turn });
-        let mut indexes = (first..count).chain(0..first);
-        let index = indexes.find(|&index| list.members[index].verdict(now).status.is_healthy())?;
-        list.turn = index + 1;
-        Some(list.members[index].clone())
-    }
-
-    pub(super) fn remove(&self, name: &str) -> Option<Arc<Member<T>>> {
         let mut list = self.list.lock();
-        let index = list.members.iter().position(|member| &**member.name() == name)?;
-        list.turn -= usize::from(index < list.turn);
-        list.removed_at = Moment::now();
-        Some(list.members.remove(index))
+        let List { tally, turn, members, .. } = list.catch_up(Moment::now());
+        let id = tally.healthy.range(*turn..).next().or_else(|| tally.healthy.first())?;
+        *turn = if self.by_priority { 0 } else { id + 1 };
+        members.get(id).cloned()
     }
 
     pub(super) fn has_quorum(&self) -> bool {
-        let (list, now) = (self.list.lock(), Moment::now());
-        let mut healthy = list.members.iter().filter(|it| it.verdict(now).status.is_healthy());
-        healthy.nth(self.quorum.needed(list.members.len()) - 1).is_some()
+        let mut list = self.list.lock();
+        let tally = &list.catch_up(Moment::now()).tally;
+        tally.healthy.len() >= tally.needed()
     }
 }
 
@@ -118,11 +105,7 @@ impl<T> Drop for BackendSet<T> {
 
 impl<T: Send + Sync> Handle for BackendSet<T> {
     fn read(&self, now: Moment) -> Reading {
-        let list = self.list.lock();
-        let verdicts = list.members.iter().map(|member| (&**member.name(), member.verdict(now)));
-        let mut reading = self.quorum.judge(&Vec::from_iter(verdicts), now);
-        reading.since = reading.since.map(|since| since.max(list.removed_at));
-        reading
+        self.list.lock().catch_up(now).tally.judge(now)
     }
 
     fn changed(&self) -> &Notifier {
@@ -137,6 +120,11 @@ impl<T: Send + Sync> Handle for BackendSet<T> {
 /// The runtime is gone, which fails every backend that has runs.
 impl<T: Send + Sync> Listener for BackendSet<T> {
     fn hear(&self) {
+        let (mut list, now) = (self.list.lock(), Moment::now());
+        Vec::from_iter(list.members.keys().copied())
+            .into_iter()
+            .for_each(|id| list.reread(id, now));
+        drop(list);
         self.changed.raise();
     }
 }

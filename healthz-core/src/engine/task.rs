@@ -146,8 +146,13 @@ impl Task {
 
     /// Waits for the next background run, and begins it.
     async fn rest(&self) {
+        let late_at = self.node.lock().verdict().changes_at;
         self.sleep_until(Moment::now() + jittered(self.node.policy.pass.fresh)).await;
         self.node.update(|state, started| state.enter(Phase::Running { started }));
+        // A run that begins late can time out before a `Backends` would look at this check again.
+        if Moment::now() >= late_at {
+            self.node.changed.raise();
+        }
     }
 }
 

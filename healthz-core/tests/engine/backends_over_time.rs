@@ -1,7 +1,8 @@
 //! `Backends` when nobody looks, when all fail at once, and inside each other.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
+use futures_util::FutureExt;
 use healthz_core::{Alarm, Backends, Check, Failure, Flag, Health, Heartbeat};
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -221,4 +222,54 @@ async fn a_probe_waits_for_the_first_run_of_a_backend_that_was_just_added() {
     sleep(secs(2)).await;
     cloud.add("new", (), Dependency::slow(ms(10))).unwrap();
     assert_eq!(health.report(Ready).await.status(), Passing);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_run_that_begins_late_and_then_blocks_its_runtime_is_seen_to_time_out() {
+    // No other task runs while the time passes, as on a runtime that is blocked.
+    let block = |time| tokio::time::advance(time).now_or_never();
+    let (shared, picks) = (Arc::new(OnceLock::<Backends<()>>::new()), Arc::new(Mutex::new(vec![])));
+    let (later, seen) = (Arc::downgrade(&shared), picks.clone());
+    let cloud = of_one("a", move || {
+        if let Some(cloud) = later.upgrade().and_then(|shared| shared.get().cloned()) {
+            for time in [secs(4), secs(2)] {
+                block(time);
+                seen.lock().push(cloud.pick());
+            }
+        }
+        std::future::ready(Ok(()))
+    });
+    sleep(secs(1)).await;
+    shared.set(cloud.clone()).unwrap();
+    block(secs(30));
+    assert_eq!(cloud.pick(), Some(()));
+    sleep(ms(1)).await;
+    assert_eq!(*picks.lock(), [Some(()), None]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_hook_hears_of_a_stale_heartbeat_that_pick_has_seen_first() {
+    let heard = Arc::new(Mutex::new(0));
+    let count = heard.clone();
+    let builder = Backends::builder().backend("a", (), Heartbeat::new(secs(20)));
+    let cloud = builder.on_failure(move |_, _, _| *count.lock() += 1).build().unwrap();
+    sleep(secs(1)).await;
+    tokio::time::advance(secs(30)).now_or_never();
+    assert_eq!((cloud.pick(), *heard.lock()), (None, 0));
+    sleep(ms(1)).await;
+    assert_eq!(*heard.lock(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_loss_of_the_quorum_is_tolerated_from_its_own_beginning() {
+    let alarm = Alarm::new();
+    let health = health([Check::readiness("cloud", of_one("a", alarm.clone())).tolerate(secs(30))]);
+    for _ in 0..2 {
+        alarm.raise();
+        for status in [Degraded, Failing] {
+            sleep(secs(20)).await;
+            assert_eq!(health.status(Ready).await, status);
+        }
+        alarm.clear();
+    }
 }

@@ -7,19 +7,20 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
-use healthz::{Backends, Check, Failure, Health, Probe};
+use healthz::{Alarm, Backends, Check, Failure, Health, Probe};
 
 use crate::cases::{check, judged_work};
 use crate::{allocations, median, runtime};
 
 const ROUNDS: usize = 15;
 const SIZES: [usize; 2] = [1000, 10_000];
-const ROWS: [&str; 8] = [
+const ROWS: [&str; 9] = [
     "Adding the checks one by one, ms",
     "One probe that runs them all, ms",
     "Removing them one by one, ms",
     "Heap for each idle check, bytes",
     "All backends fail in one round, ms",
+    "Adding and removing backends one by one, ms",
     "1,000 probes at once while one check hangs, ms past the deadline",
     "Heap that a Work has gained when that many jobs have ended in turn, bytes",
     "Heap for each job in flight, bytes",
@@ -46,7 +47,7 @@ async fn measure(size: usize) -> [f64; ROWS.len()] {
     let removing = millis_since(start);
     let (failing, late, (ended, in_flight)) =
         (all_fail(size).await, stampede(size).await, jobs(size));
-    [adding, running, removing, bytes, failing, late, ended, in_flight]
+    [adding, running, removing, bytes, failing, come_and_go(size), late, ended, in_flight]
 }
 
 /// The heap for all ended jobs, and for each job in flight.
@@ -83,6 +84,14 @@ async fn all_fail(size: usize) -> f64 {
         tokio::task::yield_now().await;
     }
     assert!(!health.report(Probe::Ready).await.is_healthy());
+    millis_since(start)
+}
+
+fn come_and_go(size: usize) -> f64 {
+    let backends = Backends::builder().backend("first", (), Alarm::new()).build().unwrap();
+    let start = Instant::now();
+    (0..size).for_each(|n| backends.add(format!("b{n}"), (), Alarm::new()).unwrap());
+    (0..size).for_each(|n| assert!(backends.remove(&format!("b{n}"))));
     millis_since(start)
 }
 
