@@ -52,6 +52,6 @@
 //! To watch the app's requests as [`Work`](crate::Work), it makes a [`RequestJob`] of each.
 
 pub use crate::http::{Answer, Request, Responder, Route};
-pub use crate::log::{flush_log, log};
+pub use crate::log::{flush_log, log, log_written};
 pub use crate::own_runtime::spawn_with_runtime;
 pub use crate::work::{Download, ReadyWait, RequestJob, RouteName, Upload};

@@ -6,6 +6,7 @@
 
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::LazyLock;
 use std::thread::ThreadId;
 use std::time::{Duration, Instant};
 
@@ -13,7 +14,8 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use tracing::dispatcher::{self, Dispatch};
 use tracing::subscriber::NoSubscriber;
 
-use crate::clock;
+use crate::clock::{self, Moment};
+use crate::notifier::Notifier;
 
 /// Enough for thousands of checks that fail at once.
 const MOST_WAITING: usize = 16_384;
@@ -26,6 +28,8 @@ static QUEUE: Mutex<Queue> =
     Mutex::new(Queue { waiting: VecDeque::new(), dropped: 0, behind_since: None, writer: None });
 /// Notified when a line is queued, and when the last has been written.
 static CHANGED: Condvar = Condvar::new();
+/// Raised when the last line has been written, for those who must not block.
+static WRITTEN: LazyLock<Notifier> = LazyLock::new(Notifier::default);
 
 struct Queue {
     /// Each line with the subscriber of the thread that made it.
@@ -34,6 +38,14 @@ struct Queue {
     /// Since when there has been a line to write, without a break.
     behind_since: Option<Instant>,
     writer: Option<ThreadId>,
+}
+
+impl Queue {
+    /// `behind_since`, if the caller should wait. A subscriber that probes would wait for itself.
+    fn awaited_since(&self) -> Option<Instant> {
+        let is_writer = || self.writer == Some(std::thread::current().id());
+        self.behind_since.filter(|since| since.elapsed() < PATIENCE && !is_writer())
+    }
 }
 
 /// Has `line`, which writes to the log, called on the thread that writes this library's lines.
@@ -50,17 +62,24 @@ pub fn log(line: impl FnOnce() + Send + 'static) {
 }
 
 /// Blocks until every line so far has been written, or the log has been behind for 200 ms. Call it
-/// before the process exits.
+/// before the process exits. In async code, await [`log_written`] instead.
 pub fn flush_log() {
     let mut queue = QUEUE.lock();
-    // A subscriber that probes would wait for itself.
-    let is_writer = |queue: &Queue| queue.writer == Some(std::thread::current().id());
-    let Some(since) = queue.behind_since.filter(|_| !is_writer(&queue)) else { return };
+    let Some(since) = queue.awaited_since() else { return };
     while queue.behind_since == Some(since) {
         if CHANGED.wait_until(&mut queue, since + PATIENCE).timed_out() {
             return;
         }
     }
+}
+
+/// Resolves when every line so far has been written, or the log has been behind for 200 ms. Unlike
+/// [`flush_log`], it does not block its thread.
+pub async fn log_written() {
+    // A paused clock would jump ahead during the wait, and its own lines are written already.
+    let Some(since) = QUEUE.lock().awaited_since().filter(|_| !clock::is_paused()) else { return };
+    let written = WRITTEN.until(|| QUEUE.lock().behind_since != Some(since));
+    (Moment::now() + PATIENCE.saturating_sub(since.elapsed())).wait_for(written).await;
 }
 
 fn enqueue(line: Box<dyn FnOnce() + Send>) {
@@ -92,7 +111,10 @@ fn write_all() {
         }
         queue.behind_since = None;
         CHANGED.notify_all();
-        CHANGED.wait_for(&mut queue, IDLE_LIMIT);
+        MutexGuard::unlocked(&mut queue, || WRITTEN.raise());
+        if queue.waiting.is_empty() {
+            CHANGED.wait_for(&mut queue, IDLE_LIMIT);
+        }
     }
     queue.writer = None;
 }

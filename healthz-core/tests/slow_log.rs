@@ -7,7 +7,8 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use healthz_core::adapter::{flush_log, log};
+use futures_util::FutureExt;
+use healthz_core::adapter::{flush_log, log, log_written};
 use healthz_core::{Alarm, Backends, Check, Failure, Health, Probe, Watchdog};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::runtime::{Builder, Runtime};
@@ -113,6 +114,50 @@ fn what_a_caller_learns_is_in_the_log_before_it_does() {
         assert!(is_written || start.elapsed() >= 200 * MS, "{way}");
         all_lines();
     }
+}
+
+#[test]
+fn an_async_call_waits_for_the_log_without_blocking_its_thread() {
+    let _turn = take_turn(Duration::ZERO);
+    for way in ["report", "report_named", "status", "watch", "drain", "log_written"] {
+        let yields = |_| {
+            all_lines();
+            let app = Builder::new_current_thread().enable_all().build().unwrap();
+            let (_inside, health) = (app.enter(), Health::builder().build().unwrap());
+            let mut call = std::pin::pin!(async {
+                match way {
+                    "report" => drop(health.report(Probe::Ready).await),
+                    "report_named" => drop(health.report_named("shutdown").await),
+                    "status" => drop(health.status(Probe::Ready).await),
+                    "watch" => drop(health.watch(Probe::Ready).next().await),
+                    "drain" => health.drain_on(async {}, Duration::ZERO).await,
+                    _ => log_written().await,
+                }
+            });
+            let (_release, released) = mpsc::channel::<()>();
+            log(move || _ = released.recv());
+            // A call that blocks comes back only when nobody waits for the log any more.
+            call.as_mut().now_or_never().is_none() && log_written().now_or_never().is_none()
+        };
+        // On a busy machine, the log's 200 ms can pass by themselves.
+        assert!((0..10).any(yields), "{way}");
+    }
+}
+
+#[test]
+fn a_watcher_that_is_cancelled_while_it_waits_for_the_log_gives_no_old_report() {
+    let _turn = take_turn(Duration::ZERO);
+    on_one_thread(async {
+        let alarm = Alarm::new();
+        let health = Health::builder().check(Check::readiness("a", alarm.clone())).build().unwrap();
+        let (mut watch, (release, released)) = (health.watch(Probe::Ready), mpsc::channel::<()>());
+        log(move || _ = released.recv());
+        drop(watch.next().now_or_never());
+        drop(release);
+        alarm.raise();
+        tokio::time::sleep(900 * MS).await;
+        assert!(!watch.next().await.unwrap().is_healthy());
+    });
 }
 
 #[test]

@@ -186,6 +186,11 @@ impl Policy {
         if self.has_runs { cycle.saturating_mul(self.success_threshold) } else { Duration::ZERO }
     }
 
+    /// How long the new run of a lapsed check may take.
+    pub(crate) fn lapse_timeout(&self) -> Duration {
+        if is_never(self.timeout) { STALE_MARGIN } else { self.timeout }
+    }
+
     pub(crate) fn shortest_ttl(&self) -> Duration {
         self.pass.fresh.min(self.failure.fresh)
     }

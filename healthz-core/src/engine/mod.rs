@@ -42,6 +42,9 @@ use crate::probe::{Probe, Status};
 use crate::report::Report;
 use crate::state::Asker;
 
+/// Keeps a check with a tiny TTL from running flat out just because someone watches or waits.
+const MIN_GAP: Duration = Duration::from_millis(100);
+
 /// The checks of one `Health`.
 pub(crate) struct Engine {
     pub(crate) context: Arc<Context>,
@@ -71,7 +74,7 @@ impl Engine {
     /// Ends every task, and lets go of the sources.
     pub(crate) fn close(&self) {
         self.context.close();
-        self.edit(Registry::clear).iter().for_each(|node| node.retire());
+        self.edit(Registry::clear).values().for_each(|node| node.retire());
     }
 
     fn edit<T>(&self, edit: impl FnOnce(&mut Registry) -> T) -> T {
@@ -88,7 +91,7 @@ impl Engine {
     /// Refuses a check whose `excused_by` names no check or group.
     pub(crate) fn find_dependencies(&self, label: &Label) -> Result<(), String> {
         let registry = self.registry.read();
-        match label.excused_by.iter().find(|name| registry.named(Some(name)).is_empty()) {
+        match label.excused_by.iter().find(|name| registry.named(Some(name)).len() == 0) {
             Some(name) => Err(format!("`excused_by`: no other check or group is named {name:?}")),
             None => Ok(()),
         }

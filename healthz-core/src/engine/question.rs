@@ -49,7 +49,7 @@ impl Question {
         registry: &'a Registry,
     ) -> impl Iterator<Item = (&'a Arc<Node>, Option<Exclusion>)> {
         let may_exclude = !self.exclude.is_empty() && !self.is_single(registry);
-        let nodes = registry.named(self.name.as_deref()).iter();
+        let nodes = registry.named(self.name.as_deref());
         let nodes = nodes.filter(|node| node.policy.concerns(self.probe));
         nodes.map(move |node| (node, if may_exclude { self.exclusion(node) } else { None }))
     }
@@ -77,7 +77,7 @@ impl Question {
         for node in self.included(registry) {
             // `seen` keeps a thousand checks with one excuse from listing it a thousand times.
             for name in node.label.excused_by.iter().filter(|&name| seen.insert(Some(name))) {
-                found.extend(registry.named(Some(name)).iter().map(|node| (Some(name), node)));
+                found.extend(registry.named(Some(name)).map(|node| (Some(name), node)));
             }
             if node.label.is_excused_by_readiness && seen.insert(None) {
                 found.extend(registry.required_for_readiness().map(|node| (None, node)));

@@ -3,26 +3,31 @@
 //! A name belongs to one check or to one group, never to both, and a group has at least one member.
 //! No check is excused by itself, however indirectly.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::btree_map::Values;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use super::node::Node;
 use crate::check::{Label, SHUTDOWN};
 use crate::probe::Class;
 
+/// By a number that grows in the order added, so that one is removed without moving the others.
+type Checks = BTreeMap<u64, Arc<Node>>;
+
 pub(super) struct Registry {
     /// The built-in check `shutdown` stays last.
-    checks: Vec<Arc<Node>>,
+    checks: Checks,
     /// For the name of a check, that check. For the name of a group, its members.
-    by_name: HashMap<Arc<str>, Vec<Arc<Node>>>,
+    by_name: HashMap<Arc<str>, Checks>,
+    added: u64,
     /// Whether any check has ever had an excuse. If not, a probe need not look for dependencies.
     pub(super) has_excuses: bool,
 }
 
 impl Registry {
     pub(super) fn new(shutdown: Arc<Node>) -> Self {
-        let by_name = [(shutdown.label.name.clone(), vec![shutdown.clone()])].into();
-        Self { checks: vec![shutdown], by_name, has_excuses: false }
+        let (name, checks) = (shutdown.label.name.clone(), Checks::from([(u64::MAX, shutdown)]));
+        Self { by_name: [(name, checks.clone())].into(), checks, added: 0, has_excuses: false }
     }
 
     pub(super) fn has_check(&self, name: &str) -> bool {
@@ -30,19 +35,20 @@ impl Registry {
     }
 
     /// `None` for the name of a group.
-    fn check(&self, name: &str) -> Option<&Arc<Node>> {
-        self.named(Some(name)).first().filter(|node| &*node.label.name == name)
+    fn check(&self, name: &str) -> Option<(&u64, &Arc<Node>)> {
+        self.by_name.get(name)?.first_key_value().filter(|(_, node)| &*node.label.name == name)
     }
 
     /// The check or the group with this name or, without one, every check.
-    pub(super) fn named(&self, name: Option<&str>) -> &[Arc<Node>] {
-        name.map_or(Some(&self.checks), |name| self.by_name.get(name)).map_or(&[], Vec::as_slice)
+    pub(super) fn named(&self, name: Option<&str>) -> Values<'_, u64, Arc<Node>> {
+        let checks = name.map_or(Some(&self.checks), |name| self.by_name.get(name));
+        checks.map(Checks::values).unwrap_or_default()
     }
 
     /// The checks behind `excused_by_readiness`. One that is itself excused by such a check is left
     /// out, or the two would excuse each other for ever.
     pub(super) fn required_for_readiness(&self) -> impl Iterator<Item = &Arc<Node>> {
-        self.checks.iter().filter(|node| &*node.label.name != SHUTDOWN).filter(|node| {
+        self.checks.values().filter(|node| &*node.label.name != SHUTDOWN).filter(|node| {
             let label = &node.label;
             let excusers = label.excused_by.iter().flat_map(|name| self.named(Some(name)));
             let is_circular = excusers.chain([*node]).any(|it| it.label.is_excused_by_readiness);
@@ -68,20 +74,20 @@ impl Registry {
             return Err(format!("`excused_by` makes a circle: {name:?} leads back to this check"));
         }
         self.has_excuses |= node.label.has_excuses();
-        self.checks.insert(self.checks.len().saturating_sub(1), node.clone());
+        self.added += 1;
+        self.checks.insert(self.added, node.clone());
         for name in groups.iter().chain([name]) {
-            self.by_name.entry(name.clone()).or_default().push(node.clone());
+            self.by_name.entry(name.clone()).or_default().insert(self.added, node.clone());
         }
         Ok(())
     }
 
     pub(super) fn remove(&mut self, name: &str) -> Option<Arc<Node>> {
-        let node = self.check(name).filter(|_| name != SHUTDOWN)?.clone();
-        let is_other = |other: &Arc<Node>| !Arc::ptr_eq(other, &node);
-        self.checks.retain(is_other);
+        let (&number, _) = self.check(name).filter(|_| name != SHUTDOWN)?;
+        let node = self.checks.remove(&number)?;
         for name in node.label.groups.iter().chain([&node.label.name]) {
             if let Some(members) = self.by_name.get_mut(name) {
-                members.retain(is_other);
+                members.remove(&number);
                 if members.is_empty() {
                     self.by_name.remove(name);
                 }
@@ -100,8 +106,7 @@ impl Registry {
                     return true;
                 }
                 if seen.insert(name) {
-                    unvisited
-                        .extend(self.named(Some(name)).iter().flat_map(|it| &it.label.excused_by));
+                    unvisited.extend(self.named(Some(name)).flat_map(|it| &it.label.excused_by));
                 }
             }
             false
@@ -109,7 +114,7 @@ impl Registry {
     }
 
     /// Gives the checks back, so that they are retired outside the lock.
-    pub(super) fn clear(&mut self) -> Vec<Arc<Node>> {
+    pub(super) fn clear(&mut self) -> Checks {
         self.by_name.clear();
         std::mem::take(&mut self.checks)
     }

@@ -14,8 +14,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::question::Selection;
-use super::{Engine, Node, Question, Snapshot};
-use crate::check::DEFAULT_DEADLINE;
+use super::{Engine, MIN_GAP, Node, Question, Snapshot};
+use crate::check::{DEFAULT_DEADLINE, Lifetime};
 use crate::clock::Moment;
 use crate::state::Asker;
 
@@ -24,13 +24,15 @@ const FEWEST_CHECKS: usize = 32;
 /// A client can ask ever new questions with `exclude`, and `OpenRounds::join` looks through them all.
 const MOST_ROUNDS: usize = 256;
 /// How often a round goes back to wait for new runs. Checks can keep being added, and those with a
-/// tiny `max_age` can lapse in turn for ever.
+/// tiny `max_age` can lapse as fast as they run.
 const MOST_FOLLOW_UPS: usize = 4;
 
 pub(super) struct Round {
     question: Question,
     /// The probe that began it, whose deadline holds for all.
     asker: Asker,
+    /// The checks whose `max_age` is so short that they can lapse while a slower one is awaited.
+    short_lived: Vec<Arc<Node>>,
     progress: Mutex<Progress>,
 }
 
@@ -50,9 +52,15 @@ impl Round {
             let registry = engine.registry.read();
             let (probe, is_single) = (question.probe, question.is_single(&registry));
             let deadline_at = now + engine.context.deadline.duration();
+            let selection = question.to_run(&registry);
+            let with_runs = selection.checks.iter().filter(|node| node.policy.has_runs);
+            let timeouts = with_runs.clone().map(|node| node.policy.lapse_timeout());
+            let longest = timeouts.fold(DEFAULT_DEADLINE, Duration::max);
+            let can_lapse = |pass: Lifetime| pass.usable.saturating_sub(pass.fresh) < longest;
             let round = Arc::new(Self {
                 question: question.clone(),
-                asker: Asker::Probe { probe, is_single, deadline_at },
+                asker: Asker::Probe { probe, is_single, deadline_at, timeout_at: now + longest },
+                short_lived: with_runs.filter(|it| can_lapse(it.policy.pass)).cloned().collect(),
                 progress: Mutex::new(Progress {
                     runs: Runs::NONE,
                     version: engine.context.version(),
@@ -61,7 +69,6 @@ impl Round {
                     answer: None,
                 }),
             });
-            let selection = question.to_run(&registry);
             // Under the registry's lock, so that `Engine::edit` closes this round if it adds a check.
             if selection.checks.len() >= FEWEST_CHECKS {
                 engine.rounds.open(&round);
@@ -81,11 +88,14 @@ impl Round {
     /// The snapshot for a probe that `arrived` then.
     pub(super) async fn answer(self: Arc<Self>, engine: &Engine, arrived: Moment) -> Snapshot {
         let next_run = || self.progress.lock().runs.next_to_await(self.asker);
-        let mut looks = 0;
+        let (mut looks, mut renew_at) = (0, arrived + DEFAULT_DEADLINE);
         loop {
             while let Some((Run { node, started, .. }, limit)) = next_run() {
+                if Moment::now() >= renew_at {
+                    renew_at = self.renew_short_lived();
+                }
                 // Boxed, so that the future of a probe that needs no timer stays small.
-                Box::pin(node.wait_for_run(started, limit)).await;
+                Box::pin(node.wait_for_run(started, limit.min(renew_at))).await;
             }
             // A probe that was not polled for a long time must not take the old answer of its round. The
             // configured deadline would not do as that limit, since it can be never.
@@ -104,6 +114,14 @@ impl Round {
             }
             return snapshot;
         }
+    }
+
+    /// Starts their due runs as a steady prober would, so that they have results when the slowest
+    /// check ends. Gives when to call it again.
+    fn renew_short_lived(&self) -> Moment {
+        let now = Moment::now();
+        self.short_lived.iter().for_each(|node| _ = node.run_if_due(now, MIN_GAP));
+        if self.short_lived.is_empty() { Moment::NEVER } else { now + MIN_GAP }
     }
 
     /// Starts the runs of checks that were added, or have lapsed, during the wait. True if `snapshot`

@@ -125,8 +125,7 @@ impl<'a> Draft<'a> {
             names
                 .filter_map(|name| self.dependencies.get(&name))
                 .for_each(|it| own.merge(it.clone()));
-            let is_enabled =
-                |name: &str| registry.named(Some(name)).iter().any(|it| it.label.is_enabled);
+            let is_enabled = |name: &str| registry.named(Some(name)).any(|it| it.label.is_enabled);
             record.consult(own, &is_enabled, self.snapshot.taken_at);
         }
     }
@@ -142,8 +141,8 @@ impl<'a> Draft<'a> {
             return;
         }
         // A memo must not spare the next probe a wait for a run that may bring a newer result.
-        let next_probe =
-            Asker::Probe { probe, is_single: self.is_single, deadline_at: Moment::NEVER };
+        let (deadline_at, timeout_at) = (Moment::NEVER, Moment::NEVER);
+        let next_probe = Asker::Probe { probe, is_single: self.is_single, deadline_at, timeout_at };
         self.snapshot.is_awaited =
             self.snapshot.is_awaited || record.wait(next_probe, now) != Wait::No;
         if self.question.is_brief && record.verdict().status == Status::Passing {

@@ -14,15 +14,13 @@ use futures_util::future::select;
 use futures_util::stream::{self, BoxStream, FusedStream, Stream, StreamExt};
 use tokio::sync::oneshot;
 
-use super::{Engine, Question, Snapshot};
+use super::{Engine, MIN_GAP, Question, Snapshot};
+use crate::check::DEFAULT_DEADLINE;
 use crate::clock::Moment;
 use crate::failure::Failure;
-use crate::log::flush_log;
+use crate::log::log_written;
 use crate::report::{CheckReport, Report};
 use crate::state::Asker;
-
-/// Keeps a check with a tiny TTL from running flat out just because it is watched.
-const MIN_GAP: Duration = Duration::from_millis(100);
 
 /// The stream of reports that [`Health::watch`](crate::Health::watch) gives.
 #[must_use = "dropping the stream stops watching"]
@@ -110,12 +108,19 @@ impl Watcher {
 
     async fn next(&mut self) -> Option<Option<Report>> {
         self.spawn_keeper();
-        let report = match &self.last {
-            None => self.engine.ask(&self.question).await.report,
-            Some(last) => self.next_after(last.as_ref()).await,
+        let report = loop {
+            let report = match &self.last {
+                None => self.engine.ask(&self.question).await.report,
+                Some(last) => self.next_after(last.as_ref()).await,
+            };
+            // The reader may exit the process over this report, and the log should have its cause first.
+            let too_old_at = Moment::now() + DEFAULT_DEADLINE;
+            log_written().await;
+            // A reader that has cancelled its call during that wait may come back much later.
+            if Moment::now() < too_old_at {
+                break report;
+            }
         };
-        // The reader may exit the process over this report, and the log should have its cause first.
-        flush_log();
         self.repeat_at = Moment::now() + self.repeat;
         (!self.engine.context.is_closed()).then(|| self.last.insert(report).clone())
     }

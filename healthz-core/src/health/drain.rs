@@ -13,7 +13,7 @@ use super::Health;
 use super::signals::{Awaited, Signals};
 use crate::clock::Moment;
 use crate::engine::Context;
-use crate::log::{flush_log, log};
+use crate::log::{log, log_written};
 use crate::own_runtime::spawn_with_runtime;
 
 impl Health {
@@ -143,6 +143,6 @@ async fn stop(context: &Context, delay: Duration, impatience: impl Future<Output
     context.lifecycle.stop();
     log(move || tracing::info!(target: "healthz", ?delay, "draining before the shutdown"));
     // With a short delay, the process may be gone before the log's thread has run.
-    flush_log();
+    log_written().await;
     end.wait_for(impatience).await;
 }

@@ -16,7 +16,7 @@ use crate::check::{Check, Options, Overrides, ValidCheck};
 use crate::engine::{Engine, Memos, Question, Snapshot, Watch, watch};
 use crate::error::ConfigError;
 use crate::lifecycle::Lifecycle;
-use crate::log::flush_log;
+use crate::log::{flush_log, log_written};
 use crate::probe::{Probe, Status};
 use crate::report::{Report, RunReport};
 
@@ -177,7 +177,7 @@ impl Health {
 
     async fn ask(&self, question: &Question) -> Snapshot {
         let snapshot = self.engine().ask(question).await;
-        flush_log();
+        log_written().await;
         snapshot
     }
 

@@ -237,8 +237,7 @@ impl State {
                 let due_at = run.ended + self.lifetime(policy).fresh;
                 self.stale_at().since(due_at).min(policy.timeout)
             }
-            _ if is_never(policy.timeout) => STALE_MARGIN,
-            _ => policy.timeout,
+            _ => policy.lapse_timeout(),
         };
         Some(started + allowance)
     }

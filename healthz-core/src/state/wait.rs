@@ -33,7 +33,8 @@ impl Deadline {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Asker {
     /// A probe, whose own deadline is at `deadline_at`. With `is_single`, it asks this check alone.
-    Probe { probe: Probe, is_single: bool, deadline_at: Moment },
+    /// At `timeout_at` it has waited for the longest timeout of its checks, and waits for no lapse.
+    Probe { probe: Probe, is_single: bool, deadline_at: Moment, timeout_at: Moment },
     /// `watch`. It tells of no verdict that an ordinary probe would wait past.
     Watcher,
     /// The history and the log. They record no verdict that any probe would wait past.
@@ -101,6 +102,11 @@ pub(crate) fn wait(
         // The gate stays open however this run ends. Waiting for a hang would time out the gated check.
         (Asker::Gate { is_lenient: true }, _) if verdict.status.is_healthy() => started + BRIEFLY,
         (Asker::Gate { .. }, _) => timed_out,
+    };
+    let until = match asker {
+        // Checks with a short `max_age` can lapse in turn for ever.
+        Asker::Probe { timeout_at, .. } if verdict.is_lapsed() => until.min(timeout_at),
+        _ => until,
     };
     match until {
         until if until <= now => Wait::No,

@@ -1,6 +1,6 @@
 //! Probes that come less often than a result lasts, and runs that outlast the deadline.
 
-use healthz_core::{Alarm, Check, Health};
+use healthz_core::{Alarm, Check, Health, gate};
 use tokio::time::timeout;
 
 use crate::support::*;
@@ -134,16 +134,34 @@ async fn a_pass_short_of_the_threshold_is_a_break_for_restart_after() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_check_that_lapses_while_a_slower_one_is_awaited_is_waited_for_again() {
-    for slow in [ms(4500), secs(10), secs(29)] {
-        let quick =
-            |name, age| Check::readiness(name, Dependency::slow(secs(1))).max_age(secs(age));
-        let slow = Check::readiness("slow", Dependency::slow(slow)).timeout(secs(30));
-        let health = health([slow, quick("a", 3), quick("b", 4)]);
+async fn checks_that_would_lapse_while_a_slower_one_is_awaited_are_kept_fresh() {
+    for (slow, timeout) in [(ms(4900), 5), (ms(4500), 30), (secs(10), 30), (ms(29_900), 30)] {
+        let (a, plain) = (Dependency::slow(secs(1)), Dependency::up());
+        let health = health([
+            Check::readiness("slow", Dependency::slow(slow)).timeout(secs(timeout)),
+            Check::readiness("a", a.clone()).max_age(secs(3)),
+            Check::readiness("b", Dependency::slow(ms(1500))).max_age(secs(4)),
+            Check::readiness("uncached", Dependency::slow(ms(500))).ttl(ms(0)).max_age(secs(2)),
+            Check::readiness("plain", plain.clone()),
+        ]);
         health.report(Ready).await;
         for _ in 0..3 {
             sleep(secs(300)).await;
-            assert_probe!(health, Ready, Passing, "");
+            assert_eq!(timed(&health, Ready).await, (Passing, slow));
         }
+        assert_eq!(plain.runs(), 4, "a result that lasts is not renewed");
+        a.fail();
+        sleep(secs(300)).await;
+        assert_probe!(health, Ready, Failing, "a: DOWN");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_gate_and_its_condition_are_waited_for_within_one_timeout() {
+    let condition = Check::readiness("condition", Dependency::slow(secs(1))).max_age(secs(3));
+    let gated = Check::readiness("gated", gate(condition.verdict(), Dependency::slow(ms(3900))));
+    let health = health([condition, gated]);
+    health.report(Ready).await;
+    sleep(secs(300)).await;
+    assert_eq!(timed(&health, Ready).await, (Passing, ms(4900)));
 }

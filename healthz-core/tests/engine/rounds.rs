@@ -50,11 +50,15 @@ async fn so_do_those_that_wait_past_the_deadline_for_a_lapsed_check() {
 #[tokio::test(start_paused = true)]
 async fn checks_that_lapse_in_turn_cannot_keep_a_probe_waiting() {
     let tiny = |name, latency| Check::readiness(name, Dependency::slow(latency)).max_age(ms(10));
-    let health = health([tiny("a", ms(4900)), tiny("b", ms(3300)), tiny("c", ms(2500))]);
-    for _ in 0..5 {
-        // The first runs, and four more rounds of them.
-        assert!(timed(&health, Ready).await.1 <= ms(4900) * 5);
-        sleep(secs(300)).await;
+    for deadline in [None, Some(NEVER)] {
+        let checks = [tiny("a", ms(4900)), tiny("b", ms(3300)), tiny("c", ms(2500))];
+        let builder = deadline.into_iter().fold(Health::builder(), |it, limit| it.deadline(limit));
+        let health = builder.checks(checks).build().unwrap();
+        for _ in 0..5 {
+            let (status, waited) = timed(&health, Ready).await;
+            assert!(status == Failing && waited <= secs(5), "{status:?} after {waited:?}");
+            sleep(secs(300)).await;
+        }
     }
 }
 

@@ -37,10 +37,16 @@ fn who_waits_for_what_and_how_long() {
     let lapsed = &running(Failing, Basis::Lapsed { ends_at: at(5000) });
 
     let (default, set) = (Deadline::Default, Deadline::Set(ms(300)));
-    let ready = Asker::Probe { probe: Probe::Ready, is_single: false, deadline_at: at(800) };
-    let earlier = Asker::Probe { probe: Probe::Ready, is_single: false, deadline_at: at(100) };
-    let live = Asker::Probe { probe: Probe::Live, is_single: false, deadline_at: at(800) };
-    let single = Asker::Probe { probe: Probe::Ready, is_single: true, deadline_at: at(800) };
+    let asks = |probe, is_single, deadline, timeout| Asker::Probe {
+        probe,
+        is_single,
+        deadline_at: at(deadline),
+        timeout_at: at(timeout),
+    };
+    let ready = asks(Probe::Ready, false, 800, 5000);
+    let earlier = asks(Probe::Ready, false, 100, 4300);
+    let live = asks(Probe::Live, false, 800, 5000);
+    let single = asks(Probe::Ready, true, 800, 5000);
 
     let [gate, lenient] = [false, true].map(|is_lenient| Asker::Gate { is_lenient });
 
@@ -57,6 +63,7 @@ fn who_waits_for_what_and_how_long() {
         ("no result yet",               pending,        plain,    default, ready,          0,    ForUsable(at(800))),
         ("a tolerance that has ended",  past_tolerance, tolerant, default, ready,          0,    ForUsable(at(800))),
         ("a lapse",                     lapsed,         plain,    default, ready,          800,  ForUsable(at(5000))),
+        ("the same, for an earlier one", lapsed,        plain,    default, earlier,        800,  ForUsable(at(4300))),
         ("the same, with a deadline",   lapsed,         plain,    set,     ready,          300,  No),
         ("a lapse that has ended",      pending,        plain,    default, ready,          800,  No),
         ("an optional check's lapse",   lapsed,         optional, default, ready,          800,  No),

@@ -32,7 +32,12 @@ impl Asked {
             && subjects.iter().any(|subject| {
                 subject.timeline(true).iter().rev().take(4).any(|&(_, truth)| truth == Truth::Aged)
             });
-        assert!(may_outlast || self.at.elapsed() <= self.deadline(), "the answer came late");
+        let timeouts = subjects.iter().filter_map(|subject| match &subject.kind {
+            Kind::Runs(server) if may_outlast => Some(server.rules.timeout),
+            _ => None,
+        });
+        let limit = timeouts.fold(self.deadline(), Duration::max);
+        assert!(self.at.elapsed() <= limit, "the answer came late");
         assert_eq!(report.is_healthy(), report.checks().all(|check| check.status().is_healthy()));
         for subject in subjects {
             let check = report.check(&subject.name);
