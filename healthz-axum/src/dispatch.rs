@@ -51,6 +51,7 @@ pin_project! {
 }
 
 impl<S: Service<Request<ReqBody>> + Clone, ReqBody, ResBody> ResponseFuture<S, ReqBody, ResBody> {
+    #[inline]
     pub(crate) fn ours(
         responder: &Responder,
         route: Route<'_>,

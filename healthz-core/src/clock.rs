@@ -6,10 +6,8 @@ use std::ops::{Add, Sub};
 use std::sync::LazyLock;
 use std::time::{Duration, SystemTime};
 
-use tokio::runtime::Handle;
+use tokio::runtime::{Builder, Handle};
 use tokio::time::{Instant, timeout_at};
-
-use crate::own_runtime::spawn_with_runtime;
 
 static EPOCH: LazyLock<Instant> = LazyLock::new(|| std::time::Instant::now().into());
 
@@ -80,7 +78,11 @@ impl Moment {
     pub(crate) async fn wait_for(self, event: impl Future) -> bool {
         // For callers outside tokio. The app's runtime will not do, since it may be the one that stalls.
         static TIMERS: LazyLock<io::Result<Handle>> = LazyLock::new(|| {
-            spawn_with_runtime("healthz-timer", || Ok((Handle::current(), pending::<()>())))
+            // `spawn_with_runtime` would add the code of a channel to every program.
+            let runtime = Builder::new_current_thread().enable_time().build()?;
+            let timers = runtime.handle().clone();
+            crate::thread::spawn("healthz-timer", Box::new(move || runtime.block_on(pending())))?;
+            Ok(timers)
         });
         let Some(instant) = self.instant() else {
             event.await;

@@ -172,10 +172,13 @@ impl Content {
         const fn of(content_type: &'static str) -> [Header; 3] {
             [header("content-type", content_type), NO_STORE, NO_SNIFF]
         }
+        // Statics, so that an adapter can know a set by its address.
+        static JSON: [Header; 3] = of("application/json");
+        static TEXT: [Header; 3] = of("text/plain; charset=utf-8");
         match self {
             Self::Empty => const { &[NO_STORE, NO_SNIFF] },
-            Self::Json => const { &of("application/json") },
-            Self::Text => const { &of("text/plain; charset=utf-8") },
+            Self::Json => &JSON,
+            Self::Text => &TEXT,
             Self::HealthJson => const { &of("application/health+json") },
             #[cfg(feature = "html")]
             Self::Html => const { &of("text/html; charset=utf-8") },

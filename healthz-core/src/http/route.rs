@@ -82,6 +82,7 @@ impl Route<'_> {
 }
 
 impl Shared {
+    #[inline]
     fn cached_reply(&self, question: &Question, view: &View) -> Option<Reply> {
         let engine = self.endpoints.health.engine();
         let name = question.name.as_deref();

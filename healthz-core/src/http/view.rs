@@ -50,6 +50,7 @@ impl View {
 }
 
 /// The error is the reply to a request that cannot be understood.
+#[inline]
 pub(super) fn read(
     endpoints: &Endpoints,
     path: &str,
@@ -77,6 +78,7 @@ pub(super) fn read(
     Ok((question, View { root, style, audience }))
 }
 
+#[inline]
 #[cfg_attr(not(feature = "html"), expect(unused_variables))]
 fn style(
     endpoints: &Endpoints,
@@ -104,6 +106,7 @@ fn style(
     })
 }
 
+#[inline]
 fn audience(endpoints: &Endpoints, style: &Style, headers: &Headers<'_>) -> Audience {
     let can_show_details = *style != Style::Plain;
     let could_matter = can_show_details || endpoints.status_only;
