@@ -51,7 +51,7 @@
 //! each HTTP/1 response that is not an upgrade, so that kept-alive clients go to another instance.
 
 pub use crate::http::{Answer, Request, Responder, Route};
-pub use crate::log::{flush_log, log};
+pub use crate::log::{flush_log, log, log_written};
 pub use crate::own_runtime::spawn_with_runtime;
 #[doc(hidden)]
 pub use crate::work::{

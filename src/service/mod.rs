@@ -44,7 +44,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Either, Shared, select};
-use healthz_core::adapter::{Role, flush_log, log};
+use healthz_core::adapter::{Role, log, log_written};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
@@ -203,7 +203,7 @@ impl Service {
                 tracing::error!(target: "healthz", ?took, ?error, "stopped with an error")
             }
         });
-        flush_log();
+        log_written().await;
         result.and(stopped.map_err(E::from))
     }
 }
