@@ -9,10 +9,11 @@ use std::time::Duration;
 
 use actix_web::body::{BodySize, MessageBody};
 use actix_web::dev::{Service as _, ServiceFactory, ServiceRequest, ServiceResponse};
+use actix_web::http::header::CONTENT_TYPE;
 use actix_web::{App, Error, HttpServer};
 use futures_util::TryFutureExt;
 use futures_util::future::{Either, poll_immediate, select};
-use healthz_core::adapter::{Role, Token};
+use healthz_core::adapter::{Download, Role, Token};
 use parking_lot::Mutex;
 use tokio::net::TcpSocket;
 use tokio::time::sleep;
@@ -123,13 +124,15 @@ impl Service {
     }
 }
 
-/// A small response is written at once, and its connection is then idle. After any other, and after
-/// each in a drain, which closes the connection, only the connection's end shows that it is written.
+/// After most responses the connection counts as idle, and an event stream has a token of its own.
+/// But only the connection's end shows that a long body has been written, or a response in a drain,
+/// which closes the connection.
 fn note_response<B: MessageBody>(response: &ServiceResponse<B>, work: &Work, is_draining: bool) {
     let Some(Busy(token)) = response.request().conn_data() else { return };
-    let is_small =
-        matches!(response.response().body().size(), BodySize::None | BodySize::Sized(..65_536));
-    token.set((is_draining || !is_small).then(|| connection_token(work)));
+    let size = response.response().body().size();
+    let is_long = matches!(size, BodySize::Stream | BodySize::Sized(65_536..))
+        && !Download::is_event_stream(response.headers().get(CONTENT_TYPE).map(AsRef::as_ref));
+    token.set((is_draining || is_long).then(|| connection_token(work)));
 }
 
 /// As `HttpServer::bind` does, but that keeps its sockets to itself.

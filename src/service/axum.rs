@@ -17,7 +17,7 @@ use healthz_core::adapter::{Download, Role};
 use http::{StatusCode, Version};
 use tower::{Service as _, service_fn};
 
-use super::listener::Shared;
+use super::listener::Responses;
 use super::{Listener, SERVER, Service};
 use crate::axum::HealthLayer;
 use crate::tower::WorkLayer;
@@ -38,7 +38,7 @@ impl Service {
         let app = HealthLayer::new(self.endpoints().clone()).around(app);
         let for_connection = service_fn(move |incoming: IncomingStream<'_, Listener<L>>| {
             let (mut app, address) = (app.clone(), incoming.remote_addr().clone());
-            let connection = incoming.io().shared.clone();
+            let connection = incoming.io().responses.clone();
             // The layer is always ready, so it need not be asked.
             ready(Ok::<_, Infallible>(service_fn(move |mut request: Request| {
                 request.extensions_mut().insert(ConnectInfo(address.clone()));
@@ -64,13 +64,13 @@ impl Service {
 }
 
 /// Gives a long response to its connection, which knows when that has really ended.
-fn hand_over(mut response: Response, version: Version, connection: &Shared) -> Response {
+fn hand_over(mut response: Response, version: Version, connection: &Responses) -> Response {
     match response.extensions_mut().remove::<Arc<Download>>() {
         Some(it) if response.status() == StatusCode::SWITCHING_PROTOCOLS => {
             drop(connection.upgrade.set(it))
         }
         // Over HTTP/2, a flush says nothing about any one response.
-        Some(it) if version <= Version::HTTP_11 => *connection.response.lock() = Some(it),
+        Some(it) if version <= Version::HTTP_11 => *connection.long.lock() = Some(it),
         _ => {}
     }
     response

@@ -67,25 +67,30 @@ impl<L: axum::serve::Listener> axum::serve::Listener for Listener<L> {
 pub struct Connection<Io> {
     io: Io,
     token: Token,
-    pub(super) shared: Arc<Shared>,
-    /// It wakes `shared`.
+    pub(super) responses: Arc<Responses>,
+    halves: Arc<Halves>,
+    /// It wakes both `halves`.
     waker: Waker,
 }
 
+/// The responses that stay open for longer than their bodies.
 #[derive(Debug, Default)]
-pub(super) struct Shared {
-    /// The two halves of a WebSocket can be in two tasks.
-    reader: AtomicWaker,
-    writer: AtomicWaker,
-    /// The long response that is being written. A server drops a body while its end is still in a
-    /// buffer, so the connection keeps the response open until the next flush.
-    pub(super) response: Mutex<Option<Arc<Download>>>,
-    /// The response that has upgraded it, which names it from then on.
+pub(super) struct Responses {
+    /// A server drops a long body while its end is still in a buffer, so this lasts until the next flush.
+    pub(super) long: Mutex<Option<Arc<Download>>>,
+    /// The one that has upgraded the connection, and names it from then on.
     #[cfg(feature = "axum")]
     pub(super) upgrade: std::sync::OnceLock<Arc<Download>>,
 }
 
-impl Wake for Shared {
+/// The two halves of a WebSocket can be in two tasks.
+#[derive(Debug, Default)]
+struct Halves {
+    reader: AtomicWaker,
+    writer: AtomicWaker,
+}
+
+impl Wake for Halves {
     fn wake(self: Arc<Self>) {
         self.reader.wake();
         self.writer.wake();
@@ -94,8 +99,8 @@ impl Wake for Shared {
 
 impl<Io> Connection<Io> {
     fn new(io: Io, work: &Work) -> Self {
-        let shared = Arc::new(Shared::default());
-        Self { io, token: connection_token(work), waker: shared.clone().into(), shared }
+        let (responses, halves): (_, Arc<Halves>) = Default::default();
+        Self { io, token: connection_token(work), responses, waker: halves.clone().into(), halves }
     }
 }
 
@@ -103,10 +108,10 @@ impl<Io: Unpin> Connection<Io> {
     /// Registers even if the call will be ready: the server may next wait for a handler alone.
     fn unless_cut(
         &mut self,
-        half: fn(&Shared) -> &AtomicWaker,
+        half: fn(&Halves) -> &AtomicWaker,
         cx: &Context<'_>,
     ) -> io::Result<Pin<&mut Io>> {
-        half(&self.shared).register(cx.waker());
+        half(&self.halves).register(cx.waker());
         match self.token.is_cut(&self.waker) {
             true => {
                 Err(io::Error::new(io::ErrorKind::ConnectionAborted, "the service has stopped"))
@@ -116,7 +121,7 @@ impl<Io: Unpin> Connection<Io> {
     }
 
     fn writer(&mut self, cx: &Context<'_>) -> io::Result<Pin<&mut Io>> {
-        self.unless_cut(|shared| &shared.writer, cx)
+        self.unless_cut(|it| &it.writer, cx)
     }
 }
 
@@ -126,7 +131,7 @@ impl<Io: AsyncRead + Unpin> AsyncRead for Connection<Io> {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        self.unless_cut(|shared| &shared.reader, cx)?.poll_read(cx, buffer)
+        self.unless_cut(|it| &it.reader, cx)?.poll_read(cx, buffer)
     }
 }
 
@@ -154,7 +159,7 @@ impl<Io: AsyncWrite + Unpin> AsyncWrite for Connection<Io> {
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         std::task::ready!(self.writer(cx)?.poll_flush(cx))?;
         // The body has the other reference, until the server has taken all of it.
-        self.shared.response.lock().take_if(|response| Arc::strong_count(response) == 1);
+        self.responses.long.lock().take_if(|response| Arc::strong_count(response) == 1);
         Poll::Ready(Ok(()))
     }
 

@@ -108,7 +108,9 @@ async fn wait_for(work: &Work, roles: &[Role]) {
     if timeout(MOMENT, work.ended(roles)).await.is_ok() {
         return;
     }
-    for &role in roles {
+    // Each request and each stream has a connection too, which is not worth a line of its own.
+    let is_explained = !work.open_as(&[Role::Request, Role::Stream]).is_empty();
+    for &role in roles.iter().filter(|&&role| role != Role::Connection || !is_explained) {
         if let (Some(work), advice) = (names(work, &[role]), advice(role)) {
             log(move || tracing::info!(target: "healthz", ?work, advice, "waiting for open work"));
         }

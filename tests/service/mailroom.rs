@@ -68,7 +68,7 @@ impl Room {
     }
 
     fn accept(&self) {
-        self.queues.iter().for_each(|queue| queue.send(()).unwrap());
+        self.queues.iter().for_each(|queue| _ = queue.send(()));
         self.outbox.fetch_add(1, SeqCst);
     }
 }
@@ -248,7 +248,9 @@ impl tower::Service<http::Request<tonic::body::Body>> for Room {
         let room = self.clone();
         Box::pin(async move {
             let (head, body) = request.into_parts();
-            let _ = http_body_util::BodyExt::collect(body).await;
+            if let Err(status) = http_body_util::BodyExt::collect(body).await {
+                return Ok(status.into_http());
+            }
             let parts = room.handle(head.uri.path()).await.unwrap_or(stream::empty().boxed());
             let trailers = [("grpc-status".parse().unwrap(), 0.into())].into_iter().collect();
             let frames = parts.map(Frame::data).chain(stream::iter([Frame::trailers(trailers)]));

@@ -43,7 +43,9 @@ impl App {
         let (output, log) = (child.stdout.take().unwrap(), Arc::<Mutex<String>>::default());
         let lines = log.clone();
         std::thread::spawn(move || {
-            BufReader::new(output).lines().for_each(|it| *lines.lock().unwrap() += &(it.unwrap() + "\n"));
+            BufReader::new(output)
+                .lines()
+                .for_each(|it| *lines.lock().unwrap() += &(it.unwrap() + "\n"));
         });
         let mut app = Self { framework, addresses, children: vec![child], log };
         app.wait_until(|app| app.probe("/startupz").contains("true"));
@@ -63,7 +65,8 @@ impl App {
 
     fn probe(&self, path: &str) -> String {
         let url = format!("http://{}{path}", self.addresses[1]);
-        let curl = Command::new("curl").args(["--silent", "--noproxy", "*", "-m", "5", &url]).output();
+        let curl =
+            Command::new("curl").args(["--silent", "--noproxy", "*", "-m", "5", &url]).output();
         String::from_utf8(curl.unwrap().stdout).unwrap()
     }
 
@@ -95,7 +98,11 @@ impl App {
     /// The start of the line for a route, up to these marks.
     fn waits(&self, action: &str, on: &str, marks: &[&str]) -> String {
         let lines: Vec<_> = marks.iter().map(|mark| line(mark)).collect();
-        format!("WARN healthz: waits work={:?} on={on} at=\"{}", self.route(action), lines.join(", "))
+        format!(
+            "WARN healthz: waits work={:?} on={on} at=\"{}",
+            self.route(action),
+            lines.join(", ")
+        )
     }
 }
 
@@ -195,8 +202,16 @@ fn the_exit_message_has_the_place_of_a_job_and_of_the_holder() {
     app.wait_for("exiting: not live");
     let log = app.log();
     let message = log.split_once("exiting: not live").unwrap().1;
-    let job = format!("order waits on Mutex::lock at {}, {}, {}", line("reserve"), line("late"), line("job"));
-    assert!(message.contains(&job) && message.contains("The task recount waits on Sender::send"), "{log}");
+    let job = format!(
+        "order waits on Mutex::lock at {}, {}, {}",
+        line("reserve"),
+        line("late"),
+        line("job")
+    );
+    assert!(
+        message.contains(&job) && message.contains("The task recount waits on Sender::send"),
+        "{log}"
+    );
 }
 
 #[test]
@@ -217,18 +232,25 @@ fn work_that_blocks_its_thread_is_told_from_the_work_behind_it() {
 
 #[test]
 fn a_task_that_holds_up_a_stop_has_its_line() {
-    in_each_framework(&[("HEALTHZ_DRAIN_DELAY", "0s"), ("HEALTHZ_FINISH_LIMIT", "8s")], |mut app| {
-        let id = app.children[0].id();
-        assert!(Command::new("sh").args(["-c", &format!("kill {id}")]).status().unwrap().success());
-        app.wait_for("stopped with an error");
-        assert!(app.log().contains(&holder()), "{}", app.log());
-    });
+    in_each_framework(
+        &[("HEALTHZ_DRAIN_DELAY", "0s"), ("HEALTHZ_FINISH_LIMIT", "8s")],
+        |mut app| {
+            let id = app.children[0].id();
+            assert!(
+                Command::new("sh").args(["-c", &format!("kill {id}")]).status().unwrap().success()
+            );
+            app.wait_for("stopped with an error");
+            assert!(app.log().contains(&holder()), "{}", app.log());
+        },
+    );
 }
 
 /// A copy of the program, as `strip` with this option leaves it.
 fn stripped(option: &str) -> PathBuf {
     let copy = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("stock{option}"));
-    assert!(Command::new("strip").args([option, PROGRAM, "-o"]).arg(&copy).status().unwrap().success());
+    assert!(
+        Command::new("strip").args([option, PROGRAM, "-o"]).arg(&copy).status().unwrap().success()
+    );
     copy
 }
 

@@ -219,6 +219,8 @@ impl State {
             // A handle has no runs that would renew `fine_at`. It was fine until its failure's `since`.
             self.fine_at = Some(since.unwrap_or(now));
         }
+        // `Work` tells nobody of progress, so it may have recovered and got stuck anew since the last look.
+        self.outage.take_if(|outage| waiting_since > Some(outage.since));
         (self.last, self.limit) = (outcome, limit);
         self.origin = Origin::Handle {
             since,

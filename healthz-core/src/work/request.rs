@@ -180,7 +180,7 @@ impl RequestJob {
         let ledger = &mut *work.ledger.lock();
         let activity = ledger.piece(*key)?.activity;
         let is_stream = status == 101
-            || content_type.is_some_and(|value| value.starts_with(b"text/event-stream"))
+            || Download::is_event_stream(content_type)
             || ledger.activities.all[activity].is_ignored;
         let role = if is_stream { Role::Stream } else { Role::Request };
         Some(Download {
@@ -287,6 +287,11 @@ pub struct Download {
 }
 
 impl Download {
+    /// Whether a response with this `Content-Type` is a stream of server-sent events.
+    pub fn is_event_stream(content_type: Option<&[u8]>) -> bool {
+        content_type.is_some_and(|value| value.starts_with(b"text/event-stream"))
+    }
+
     /// Says that the response may never end, as a gRPC call that has turned out to be a stream.
     pub fn become_stream(&self) {
         if !self.is_stream.swap(true, SeqCst) {

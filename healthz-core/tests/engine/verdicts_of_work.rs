@@ -25,7 +25,7 @@ fn table() -> Vec<(Vec<Flow>, u64, Status, &'static str)> {
         (vec![hang(0..40)], 59, Passing, ""),
         (vec![hang(0..40), hang(300..305)], 400, Degraded, "GET /a has waited 1m 3s (45 given up), but nothing has waited for 1m 26s. If no request is answered, this fails in 8m 57s"),
         (vec![hang(0..40), hang(700..705)], 800, Passing, ""),
-        (vec![hang(0..99), ("/a", 30..31, 5, 200), ("/a", 60..61, 5, 200)], 70, Degraded, "GET /a has not answered 59 of 61 requests in time, in the last 1m. The successes of GET /a hold"),
+        (vec![hang(0..99), ("/a", 30..31, 5, 200), ("/a", 60..61, 5, 200)], 70, Degraded, "GET /a has not answered 60 of 62 requests in time, in the last 1m. The successes of GET /a hold"),
         (vec![hang(0..99), ("/a", 0..99, 5, 200), ("/a", 0..99, 5, 200)], 70, Passing, ""),
         (vec![("/a", 0..99, 500, LEAVES)], 59, Passing, ""),
         (vec![("/a", 0..99, 500, LEAVES)], 70, Degraded, "GET /a has not answered 60 of 60 requests in time, in the last 1m. No restart is due while the clients leave within a second"),

@@ -462,7 +462,7 @@ async fn it_says_that_a_restart_is_due_or_what_holds_it_back() {
     down.raise();
     let held_back = "No restart is due while db is in trouble.";
     let texts =
-        ["takes traffic. The check work names stuck work.", held_back, "/readyz", held_back];
+        ["unless db recovers. The check work names stuck work.", held_back, "/readyz", held_back];
     assert_in_order(&text(&ask, "/readyz").await, &texts);
     down.clear();
     let page = text(&ask, "/readyz").await;

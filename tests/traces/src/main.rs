@@ -13,8 +13,8 @@ use healthz::service::Service;
 use healthz::{Details, tower::WorkLayer};
 use tokio::net::TcpListener;
 use tonic::body::Body;
-use tonic::{Code, Status};
 use tonic::transport::{Server, server::TcpIncoming};
+use tonic::{Code, Status};
 
 const ACTIONS: [&str; 9] =
     ["Ping", "Lock", "Late", "Reply", "Socket", "Select", "Join", "Block", "Recover"];
@@ -44,19 +44,26 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let paths = ACTIONS.map(|action| format!("/shop.Stock/{action}"));
     match std::env::args().nth(1).as_deref() {
         Some("axum") => {
-            let handler = axum::routing::post(async |uri: Uri| StatusCode::from_u16(handle(uri.path()).await).unwrap());
-            let app = paths.iter().fold(axum::Router::new(), |app, it| app.route(it, handler.clone()));
+            let handler = axum::routing::post(async |uri: Uri| {
+                StatusCode::from_u16(handle(uri.path()).await).unwrap()
+            });
+            let app =
+                paths.iter().fold(axum::Router::new(), |app, it| app.route(it, handler.clone()));
             Ok(service.serve_axum(TcpListener::bind(address).await?, app).await?)
         }
         Some("actix") => {
             use actix_web::{App, HttpRequest, HttpResponse, web};
-            let handler = async |request: HttpRequest| HttpResponse::new(handle(request.path()).await.try_into().unwrap());
-            let app = move || paths.iter().fold(App::new(), |app, it| app.route(it, web::to(handler)));
+            let handler = async |request: HttpRequest| {
+                HttpResponse::new(handle(request.path()).await.try_into().unwrap())
+            };
+            let app =
+                move || paths.iter().fold(App::new(), |app, it| app.route(it, web::to(handler)));
             Ok(service.serve_actix(address, app).await?)
         }
         _ => {
             let incoming = service.listener(TcpIncoming::bind(address.parse()?)?);
-            let server = Server::builder().layer(WorkLayer::new(service.work().clone())).add_service(Stock);
+            let server =
+                Server::builder().layer(WorkLayer::new(service.work().clone())).add_service(Stock);
             let server = server.serve_with_incoming_shutdown(incoming, service.drained());
             service.run(async { Ok(server.await?) }).await
         }
@@ -81,6 +88,9 @@ impl tower::Service<Request<Body>> for Stock {
 
     fn call(&mut self, request: Request<Body>) -> Self::Future {
         let path = request.uri().path().to_owned();
-        Box::pin(async move { let code = if handle(&path).await == 200 { Code::Ok } else { Code::DeadlineExceeded }; Ok(Status::new(code, "").into_http()) })
+        Box::pin(async move {
+            let code = if handle(&path).await == 200 { Code::Ok } else { Code::DeadlineExceeded };
+            Ok(Status::new(code, "").into_http())
+        })
     }
 }

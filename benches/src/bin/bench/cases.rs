@@ -129,11 +129,16 @@ pub async fn case(name: &str, checks: usize) -> Case {
         }
         "request for the app" => tower(wrapped(), "/"),
         "watched request" => tower(WorkLayer::new(judged_work()).layer(app()), "/"),
-        "watched request in Router::layer" => {
-            many_routes(checks, |app| app.layer(WorkLayer::new(judged_work())))
-        }
-        "request in an empty Router::layer" => {
-            many_routes(checks, |app| app.layer(tower::layer::util::Identity::new()))
+        "watched request in Router::layer" => many_routes(checks, || async { "ok" }, watched),
+        "request in an empty Router::layer" => many_routes(checks, || async { "ok" }, unwatched),
+        "watched request that yields once" => many_routes(checks, yield_once, watched),
+        "request that yields once, in an empty layer" => many_routes(checks, yield_once, unwatched),
+        "cached probe of a Service" => {
+            let service = healthz::service::Service::test_builder().start().unwrap();
+            let app = HealthLayer::new(service.endpoints().clone()).around(app());
+            tokio::spawn(async move { service.run(std::future::pending::<std::io::Result<()>>()).await });
+            tokio::task::yield_now().await;
+            tower(app, "/readyz")
         }
         "watched actix request" => {
             actix(actix_app().wrap(WorkMiddleware::new(judged_work())), "/").await
@@ -219,8 +224,33 @@ pub async fn case(name: &str, checks: usize) -> Case {
 }
 
 /// Asks each of this many routes in turn.
-fn many_routes(routes: usize, layer: impl FnOnce(Router) -> Router) -> Case {
-    let route = |app: Router, n| app.route(&format!("/api/r{n}/{{id}}"), get(|| async { "ok" }));
+fn watched(app: Router) -> Router {
+    app.layer(WorkLayer::new(judged_work()))
+}
+
+fn unwatched(app: Router) -> Router {
+    app.layer(tower::layer::util::Identity::new())
+}
+
+/// tokio's `yield_now` would also poll the I/O driver, whose cost would hide ours.
+async fn yield_once() -> &'static str {
+    let mut has_yielded = false;
+    std::future::poll_fn(|cx| {
+        if std::mem::replace(&mut has_yielded, true) {
+            return std::task::Poll::Ready("ok");
+        }
+        cx.waker().wake_by_ref();
+        std::task::Poll::Pending
+    })
+    .await
+}
+
+fn many_routes<T: 'static>(
+    routes: usize,
+    handler: impl axum::handler::Handler<T, ()>,
+    layer: fn(Router) -> Router,
+) -> Case {
+    let route = |app: Router, n| app.route(&format!("/api/r{n}/{{id}}"), get(handler.clone()));
     let app = layer((0..routes).fold(Router::new(), route)).with_state(());
     in_turn(app, (0..routes).map(|n| Uri::from_static(format!("/api/r{n}/7").leak())).collect())
 }

@@ -146,8 +146,8 @@ impl Service {
         let back_at = runs.iter().rposition(|run| !run.2).map_or(0, |bad| runs[bad + 1].1);
         let had_its_time = |from: u64, to| self.busy(from.max(self.last_end), to) >= limit;
         if status == Failing {
-            let by = now.min(passed_at + limit / 2);
-            assert!(had_its_time(0, by), "the pass is older than half of the waiting");
+            let before_the_pass = self.busy(self.last_end, passed_at);
+            assert!(2 * before_the_pass >= limit, "the pass is older than half of the waiting");
             // Only a probe can learn of the recovery, and so of idle time after it.
             assert!(now - back_at >= limit, "it had no time to recover");
         }
