@@ -1,5 +1,5 @@
 //! True answers under overload, and a restart that loses no request, put together by hand. The
-//! example `service` does the same in one call.
+//! example `service` does the same with a `Service`.
 //!
 //! `cargo run --example production --features axum,server`
 

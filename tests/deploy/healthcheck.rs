@@ -20,7 +20,7 @@ async fn healthcheck(address: impl ToString, more: &[&str]) -> (i32, String) {
         .unwrap();
     let documented: Vec<String> =
         serde_json::from_str(command.split_once("CMD").unwrap().1).unwrap();
-    assert_eq!(documented.len(), 2, "with a path, the one call's self-probe would ask only that");
+    assert_eq!(documented.len(), 2, "with a path, the self-probe of `Service` would ask only that");
     let mut command = example("production");
     command
         .env_clear()

@@ -216,6 +216,39 @@ async fn version_024_gets_the_same_metrics_even_of_a_run_before_the_start() {
     assert_eq!((values(&older.render(), failing), newer.render()), ("1".into(), "".into()));
 }
 
+#[tokio::test]
+async fn a_job_has_a_series_while_it_is_named_for_waiting_or_for_errors() {
+    if passed_in_own_process("").await {
+        return;
+    }
+    let (prometheus, work) = (recorder(), healthz::Work::new());
+    let health = health([
+        Check::liveness("work", work.stuck_after(secs(60))),
+        Check::readiness("errors", work.errors_within(secs(60))),
+    ]);
+    healthz::metrics::start(&health).unwrap();
+    let job = |name, result: Result<(), u8>| work.run(name, ms(100), async move { result });
+    job("fine", Ok(())).await.unwrap();
+    let stuck = tokio::spawn(work.run("export", ms(100), std::future::pending::<Result<(), u8>>()));
+    for _ in 0..5 {
+        job("mail", Err(7)).await.unwrap_err();
+    }
+    let series = [
+        r#"check="work",work="export",trouble="waiting""#,
+        r#"check="errors",work="mail",trouble="errors""#,
+    ];
+    let named = async || {
+        series.map(|it| values(&prometheus.render(), &format!("healthz_work_named{{{it}")))
+    };
+    eventually(["1", "1"], named).await;
+    assert_eq!(prometheus.render().matches("healthz_work_named{").count(), 2);
+
+    stuck.abort();
+    job("export", Ok(())).await.unwrap();
+    job("mail", Ok(())).await.unwrap();
+    eventually(["0", "0"], named).await;
+}
+
 fn probe(prometheus: &PrometheusHandle, name: &str) -> String {
     status(prometheus, &format!("healthz_probe_status{{probe=\"{name}\""))
 }
@@ -227,8 +260,10 @@ async fn promtool_accepts_a_real_scrape_and_the_documented_rules() {
         return;
     }
     let (prometheus, directory) = (recorder(), tempfile::tempdir().unwrap());
-    let health =
-        health([Check::readiness("replica", lagging), Check::liveness("a/b:c", Fake::default())]);
+    let work = healthz::Work::new();
+    let _stuck = work.begin();
+    let stuck = Check::liveness("a/b:c", work.stuck_after(ms(1)));
+    let health = health([Check::readiness("replica", lagging), stuck]);
     healthz::metrics::start(&health).unwrap();
     let address = serve(
         axum::Router::new()
@@ -236,7 +271,7 @@ async fn promtool_accepts_a_real_scrape_and_the_documented_rules() {
     )
     .await;
     let scrape = async || client::get(address, "/metrics").await.body;
-    eventually(5, async || scrape().await.matches("# HELP healthz_").count()).await;
+    eventually(6, async || scrape().await.matches("# HELP healthz_").count()).await;
 
     let (scrape, rules) = (scrape().await, code_block(OPERATING, "yaml"));
     let mut names = rules
@@ -245,7 +280,9 @@ async fn promtool_accepts_a_real_scrape_and_the_documented_rules() {
     assert!(names.all(|name| scrape.contains(&format!("# TYPE {name} "))));
     std::fs::write(directory.path().join("scrape"), scrape).unwrap();
     std::fs::write(directory.path().join("rules.yml"), rules).unwrap();
-    let script = "promtool check metrics <scrape && promtool check rules rules.yml";
+    std::fs::write(directory.path().join("alerts.yml"), include_str!("alerts.yml")).unwrap();
+    let script = "promtool check metrics <scrape && promtool check rules rules.yml \
+        && promtool test rules alerts.yml";
     let (passed, output) =
         run(Command::new("sh").current_dir(&directory).args(["-c", script])).await;
     assert!(passed && output.contains("SUCCESS"), "{output}");

@@ -1,4 +1,4 @@
-//! What the one call does about a service that gets nothing done, with no other line.
+//! What a `Service` does about a service that gets nothing done, with no other line.
 
 use std::future::pending;
 use std::net::SocketAddr;

@@ -259,7 +259,9 @@ fn without_line_tables_it_says_what_work_waits_on_and_once_how_to_get_them() {
     let mut app = App::start(&stripped("--strip-debug"), "axum", &[]);
     ["Lock", "Socket"].iter().for_each(|it| app.send(it, "60"));
     app.wait_for("waits work=\"POST /shop.Stock/Socket\" on=\"a socket\"\n");
-    app.wait_for("waits work=\"POST /shop.Stock/Lock\" on=Mutex::lock\n");
+    // Whether `Mutex::lock` has a frame of its own is the optimizer's choice.
+    let locks = ["Mutex::lock\n", "\"a lock, "].map(|on| format!("Stock/Lock\" on={on}"));
+    app.wait_until(|app| locks.iter().any(|line| app.log().contains(line)));
     app.wait_for("waits task=\"recount\"");
     assert_eq!(app.log().matches("debug = \"line-tables-only\"").count(), 1, "{}", app.log());
 }

@@ -29,6 +29,10 @@ const WAITS: [(&str, &str); 18] = [
     ("::futures_unordered::", "FuturesUnordered"),
 ];
 
+/// Every future is made of these, so their names say nothing. `__` is Rust's own, as in `__rust_try`.
+const BASIC_CRATES: [&str; 9] =
+    ["tokio", "futures", "core", "std", "alloc", "backtrace", "healthz", "tracing", "__"];
+
 /// A file below one of these belongs to a dependency, or to Rust itself.
 const LIBRARIES: [&str; 7] = [
     "/registry/src/",
@@ -93,22 +97,14 @@ fn place(frames: &[Frame]) -> Place {
     };
     let (inner, outer) = frames.split_at(frames.iter().position(is_apps).unwrap_or(frames.len()));
 
-    // The name of a frame without a file has the path of its module. Type parameters can name any.
-    let module = |frame: &Frame| match frame.file.strip_suffix(".rs") {
-        Some(file) => split(file).1.replace('/', "::") + "::",
-        None => frame.name.clone(),
+    // Further out are the middlewares, which have modules such as `oneshot` too.
+    let is_basic = |frame: &Frame| {
+        is_own(&frame.file) || BASIC_CRATES.iter().any(|it| crate_of(frame).starts_with(it))
     };
-    let modules: Vec<_> = inner.iter().map(module).collect();
+    let modules: Vec<_> = inner.iter().take_while(|it| is_basic(it)).map(module_of).collect();
     let known = WAITS.iter().find(|(part, _)| modules.iter().any(|module| module.contains(part)));
-    // The library that the app has called, unless that is one of those which every future uses.
-    let is_named = |name: &&str| {
-        !["tokio", "futures", "core", "std", "alloc", "backtrace", "healthz", "tracing"]
-            .iter()
-            .any(|common| name.starts_with(common))
-    };
-    let called = inner.iter().rev().filter(|frame| !is_own(&frame.file) && !outer.is_empty());
-    let library = called.filter_map(|frame| split(&frame.file).0.rsplit('/').next());
-    let library = library.filter(|name| !name.is_empty()).find(is_named);
+    // The library that the app has called, such as a database's client.
+    let library = inner.iter().rev().find(|it| !is_basic(it) && !outer.is_empty()).map(crate_of);
     let on = match (known, library) {
         (Some((_, on)), Some(library)) => format!("{on} in {library}"),
         (Some((_, on)), None) => (*on).into(),
@@ -125,6 +121,21 @@ fn place(frames: &[Frame]) -> Place {
         }
     };
     Place { on, at: lines.iter().take(MOST_LINES).map(show).collect::<Vec<_>>().join(", ") }
+}
+
+/// With its version, if the frame has a file.
+fn crate_of(frame: &Frame) -> &str {
+    let name = match &*frame.file {
+        "" => frame.name.trim_start_matches(['<', '&']).split("::").next(),
+        file => split(file).0.rsplit('/').next(),
+    };
+    name.unwrap_or_default()
+}
+
+/// A text that has the path of its module.
+fn module_of(frame: &Frame) -> String {
+    let of_file = |file| split(file).1.replace('/', "::") + "::";
+    frame.file.strip_suffix(".rs").map_or(frame.name.clone(), of_file)
 }
 
 /// The directory of a file's crate, and the path from there, such as `src/stock.rs`.

@@ -168,7 +168,7 @@ fn say_once(lack: Lack) {
     let message = match lack {
         Lack::Lines => {
             "to see the lines at which work waits, add `debug = \"line-tables-only\"` to \
-             `[profile.release]` in Cargo.toml"
+             `[profile.release]` in Cargo.toml, and do not strip the program"
         }
         Lack::Symbols => "this program is stripped, so the log cannot say where its work waits",
     };

@@ -44,7 +44,7 @@ struct Seen {
     detail: String,
 }
 
-/// Runs `test` with the layer, and then with the middleware. The checks are those of the one call.
+/// Runs `test` with the layer, and then with the middleware. The checks are those of `Service`.
 async fn with_both(test: impl AsyncFn(Service)) {
     for framework in ["axum", "actix-web"] {
         println!("with {framework}");

@@ -136,7 +136,9 @@ pub async fn case(name: &str, checks: usize) -> Case {
         "cached probe of a Service" => {
             let service = healthz::service::Service::test_builder().start().unwrap();
             let app = HealthLayer::new(service.endpoints().clone()).around(app());
-            tokio::spawn(async move { service.run(std::future::pending::<std::io::Result<()>>()).await });
+            tokio::spawn(async move {
+                service.run(std::future::pending::<std::io::Result<()>>()).await
+            });
             tokio::task::yield_now().await;
             tower(app, "/readyz")
         }

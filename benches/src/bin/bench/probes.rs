@@ -30,7 +30,12 @@ const SIZED: [&str; 14] = [
     "Health::peek",
 ];
 /// Their size is the number of routes.
-const ROUTED: [&str; 4] = ["watched request in Router::layer", "request in an empty Router::layer", "watched request that yields once", "request that yields once, in an empty layer"];
+const ROUTED: [&str; 4] = [
+    "watched request in Router::layer",
+    "request in an empty Router::layer",
+    "watched request that yields once",
+    "request that yields once, in an empty layer",
+];
 const UNSIZED: [&str; 14] = [
     "constant axum route",
     "cached probe of a Service",
@@ -240,7 +245,10 @@ pub fn report() {
         ),
         ("the same with 500 routes", ratio((ROUTED[0], 500), (ROUTED[1], 500))),
         ("the same with 1 route, whose handler yields once", ratio((ROUTED[2], 1), (ROUTED[3], 1))),
-        ("cached probe of a Service to a constant axum route", ratio(("cached probe of a Service", 1), ("constant axum route", 1))),
+        (
+            "cached probe of a Service to a constant axum route",
+            ratio(("cached probe of a Service", 1), ("constant axum route", 1)),
+        ),
         (
             "watched actix request to the actix app",
             ratio(("watched actix request", 1), ("actix app", 1)),
