@@ -42,6 +42,8 @@ use crate::source::handle::{HandleRef, source_is_handle};
 /// # Ok(())
 /// # }
 /// ```
+///
+/// A pass rests on the last runs, and does not prove that the next request will succeed.
 pub struct Backends<T>(Arc<BackendSet<T>>);
 
 impl<T: Send + Sync + 'static> Backends<T> {

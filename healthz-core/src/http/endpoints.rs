@@ -11,13 +11,51 @@ use crate::probe::Probe;
 use crate::report::Report;
 
 /// The form of the answers. It never changes which checks are asked.
+///
+/// # health-json
+///
+/// With either form, a request can ask for `?format=health-json`. In its `checks`, each check's name is a key,
+/// whose first entry has `status`, `output` and these fields:
+///
+/// | Field | Holds |
+/// |---|---|
+/// | `componentId`, `componentType` | Its name, and always `component` |
+/// | `observedValue`, `time` | How long its last run took, and when it ended. A handle gives zero, and the present |
+/// | `description` | What a pass means |
+/// | `history` | Its changes, oldest first, each with `status`, `output`, `detail` and `time` |
+/// | `detail` | The text of its error |
+/// | `enabled` | `false` if it is switched off, and otherwise absent |
+///
+/// The last four are our additions, which the draft allows.
+///
+/// Then each measured value has the key `CHECK:VALUE`, with the `status` and `time` of its check. Its
+/// `observedUnit` is `count`, `s`, `bytes` or `percent`.
+///
+/// The draft reads a colon as the end of a name, so avoid colons in the names of checks. Such a check
+/// keeps its exact key, but the keys of its values write the colon as `%3A`. A check `db:lag` shares its
+/// key with the value `lag` of `db`, and comes first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Format {
     /// `{"health":"false","reason":"NOSPACE"}`, failing with 503.
+    ///
+    /// A tool that was written for etcd's main branch of August 2026 can notice these differences:
+    ///
+    /// - etcd has only `/health` in JSON, sent as `text/plain`, and here that path needs `health_alias()`. Its
+    ///   `/livez` and `/readyz` are plain text, hold the text of errors, and do not check `NOSPACE`.
+    /// - Its reason for an alarm is `ALARM NOSPACE`. It names only the first failure, and nothing on a 200.
+    /// - Its `?exclude` takes one name, only of an alarm on `/health`, and leaves no line. Its `?verbose` ends
+    ///   with `ok`, and is ignored on `/health`.
+    /// - It refuses `HEAD` and `OPTIONS`. We ignore its `?serializable=true`.
     #[default]
     Etcd,
     /// The bytes of kube-apiserver: `ok`, or a line for each check, failing with 500.
+    ///
+    /// It differs from kube-apiserver in these ways:
+    ///
+    /// - The methods, the headers, the trailing slash and the limit on the query are ours.
+    /// - It can also give health-json and the status page. `?format=html` works on the route of one check too.
+    /// - It treats an `exclude` differently if that is empty, is a list, has spaces around it or is not ASCII.
     Kubernetes,
 }
 
@@ -257,7 +295,13 @@ impl Endpoints {
         self
     }
 
-    /// Answers `?format=html` with a status page.
+    /// Answers `?format=html` with a status page, which reloads every 5 s.
+    ///
+    /// | Situation | What you see |
+    /// |---|---|
+    /// | The server is frozen | After 12 s the page turns grey and says that it is out of date. It returns with the server |
+    /// | The server is away, or a proxy answers 502 | An error page, which may stay for minutes or for good. Reload it yourself |
+    /// | A proxy's `Content-Security-Policy` lacks `style-src 'unsafe-inline'` | A plain page that never says that it is out of date. Read its "As of" time |
     #[cfg(feature = "html")]
     pub fn html(mut self) -> Self {
         self.html = true;

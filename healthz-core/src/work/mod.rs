@@ -67,6 +67,8 @@ const READING_LASTS: Duration = Duration::from_millis(250);
 /// # Ok(())
 /// # }
 /// ```
+///
+/// A pass does not prove that the answers are right.
 #[derive(Clone, Default)]
 pub struct Work(pub(crate) Arc<SharedLedger>);
 

@@ -18,6 +18,8 @@ use crate::{ConfigError, Failure, Source};
 /// Only our own clock is used, since the holder's may be wrong. So until it has seen a renewal
 /// happen, it cannot know that the Lease is alive, and is degraded, as `UNCONFIRMED`. Run it with an
 /// [`every`](crate::Check::every) well under `limit`. It needs `get` on leases.
+///
+/// A pass does not prove that the holder is doing its work.
 pub fn lease_observer(
     client: Client,
     namespace: impl Into<String>,

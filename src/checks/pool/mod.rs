@@ -53,6 +53,15 @@
 //! assert_eq!(source.check().await.unwrap_err().reason(), "BUSY");
 //! # }
 //! ```
+//!
+//! # Behind a pooler
+//!
+//! A busy PgBouncer accepts a login and keeps the query waiting, as it does when PostgreSQL is frozen. A
+//! client cannot tell these apart, so the check says `BUSY` if every connection of your pool is in use, and
+//! otherwise waits until its timeout. Make your pools small enough to fill before PgBouncer's does.
+//!
+//! A full Pgpool-II looks like a silent server, unless its `reserved_connections` is 1 or more. A TCP proxy
+//! that hangs up at its limit looks like a dead server, and gives `DISCONNECTED`.
 
 mod queue;
 mod source;

@@ -29,6 +29,8 @@ use crate::source::Source;
 /// # Ok(())
 /// # }
 /// ```
+///
+/// A pass does not prove that the code which would report a problem still runs.
 #[derive(Clone, Debug)]
 pub struct Flag(Arc<Stored>);
 
@@ -77,6 +79,8 @@ impl Source for Flag {
 /// # Ok(())
 /// # }
 /// ```
+///
+/// A pass does not prove that the code which would raise it still runs.
 #[derive(Clone, Debug)]
 pub struct Alarm(Arc<Stored>);
 

@@ -25,6 +25,8 @@ use crate::source::Source;
 ///
 /// synced.beat(); // after each sync
 /// ```
+///
+/// A pass does not prove that the loop does any good, unless you beat only after a success.
 #[derive(Clone, Debug)]
 pub struct Heartbeat(Arc<Pulse>);
 
