@@ -117,7 +117,11 @@ fn watched(mut payload: Payload, job: &RequestJob) -> Payload {
         return payload;
     }
     let Some(mut upload) = job.upload() else { return payload };
-    let watched = stream::poll_fn(move |cx| upload.note(payload.poll_next_unpin(cx)));
+    let watched = stream::poll_fn(move |cx| {
+        let polled = payload.poll_next_unpin(cx);
+        upload.note(polled.is_pending(), false);
+        polled
+    });
     Payload::Stream { payload: Box::pin(watched) }
 }
 

@@ -61,10 +61,10 @@ impl Reprieve {
             Self::Optional => "because this check is optional",
             Self::Draining => "during a drain",
             Self::NeverSucceeded => "for a route that has never succeeded",
-            Self::FewWait => "while fewer than five requests have waited",
+            Self::FewWait => "while fewer than five requests have waited since the last progress",
             Self::ClientsLeaveEarly => "while the clients leave within a second",
             Self::MayBeTheClient => "because these requests may be waiting for their own bodies",
-            Self::JobsEnd => "while other jobs end",
+            Self::JobsEnd => "while other jobs end or are cancelled",
             Self::NoLimit => "for a job that states no limit",
         };
         format!("No restart is due {cause}")

@@ -13,12 +13,12 @@ use axum::response::Response;
 use axum::serve::{self, IncomingStream};
 use futures_util::TryFutureExt;
 use futures_util::future::{Either, select};
-use healthz_core::adapter::{Download, Role};
+use healthz_core::adapter::Download;
 use http::{StatusCode, Version};
 use tower::{Service as _, service_fn};
 
 use super::listener::Responses;
-use super::{Listener, SERVER, Service};
+use super::{Listener, Service};
 use crate::axum::HealthLayer;
 use crate::tower::WorkLayer;
 
@@ -49,9 +49,7 @@ impl Service {
         let server = axum::serve(self.listener(listener), for_connection);
         let server = server.with_graceful_shutdown(self.drained()).into_future();
 
-        let token = self.work().hold(SERVER, Role::Task);
         let serve = async move {
-            let _token = token;
             // The thread of `main` accepts the connections, and it can block while the workers go on.
             match select(pin!(server), pin!(self.0.watchdog.ticker())).await {
                 Either::Left((result, _)) => result,

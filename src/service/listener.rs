@@ -1,15 +1,18 @@
 //! Lets a stop wait for a server's connections, and close them.
 
+use std::any::Any;
 use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
+use std::time::Duration;
 
 use futures_util::task::AtomicWaker;
 use futures_util::{Stream, StreamExt};
 use healthz_core::adapter::{Download, Role, Token};
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
 
 use super::Service;
 use crate::Work;
@@ -39,7 +42,7 @@ pub struct Listener<L> {
     _token: Token,
 }
 
-impl<L: Stream<Item = Result<Io, E>> + Unpin, Io, E> Stream for Listener<L> {
+impl<L: Stream<Item = Result<Io, E>> + Unpin, Io: 'static, E> Stream for Listener<L> {
     type Item = Result<Connection<Io>, E>;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
@@ -64,7 +67,7 @@ impl<L: axum::serve::Listener> axum::serve::Listener for Listener<L> {
 
 /// A connection of a [`Listener`]. Once a stop has cut it, every read and write fails.
 #[derive(Debug)]
-pub struct Connection<Io> {
+pub struct Connection<Io: 'static> {
     io: Io,
     token: Token,
     pub(super) responses: Arc<Responses>,
@@ -101,6 +104,18 @@ impl<Io> Connection<Io> {
     fn new(io: Io, work: &Work) -> Self {
         let (responses, halves): (_, Arc<Halves>) = Default::default();
         Self { io, token: connection_token(work), responses, waker: halves.clone().into(), halves }
+    }
+}
+
+impl<Io> Drop for Connection<Io> {
+    fn drop(&mut self) {
+        // In HTTP/1.0, a plain close is the end of a body. Only a reset shows that it is not complete.
+        if let Some(socket) = (&self.io as &dyn Any).downcast_ref::<TcpStream>() {
+            if self.responses.long.lock().is_some() && self.token.is_cut(&self.waker) {
+                #[allow(deprecated, reason = "a linger of zero does not block")]
+                let _ = socket.set_linger(Some(Duration::ZERO));
+            }
+        }
     }
 }
 

@@ -57,10 +57,6 @@ use self::times::StopTimes;
 use crate::server::HealthServer;
 use crate::{Check, ConfigError, Endpoints, Failure, Flag, Health, Watchdog, Work};
 
-/// The name of the task that is a server of ours.
-#[cfg(any(feature = "actix", feature = "axum"))]
-const SERVER: &str = "server";
-
 /// The health of a whole process, from its start to its exit. Clones are cheap and share everything.
 ///
 /// After SIGTERM, Ctrl-C or [`stop`](Self::stop) it drains, and waits for the open work. If `main`

@@ -8,7 +8,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use futures_util::future::{Either, join, select};
+use futures_util::future::{Either, join, join3, select};
 use healthz_core::adapter::{Role, log};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -45,7 +45,7 @@ pub(super) async fn stop(
     let delay = delay.shared();
     let after_delay =
         |time: Duration| delay.clone().then(move |at| sleep(time.saturating_sub(at.elapsed())));
-    let (live, _) = join(health.report(Probe::Live), first(delay.clone(), app_ended)).await;
+    let (live, _) = join(health.report(Probe::Live), first(delay.clone(), app_ended.clone())).await;
 
     // 2. The server stops accepting, and its connections end.
     let only_streams_are_left = async {
@@ -56,7 +56,9 @@ pub(super) async fn stop(
     };
     let deadline = first(only_streams_are_left, after_delay(times.finish_limit()));
     let mut lost = Vec::new();
-    if !first(wait_for(work, &[Role::Request, Role::Stream, Role::Connection]), deadline).await {
+    let has_ended =
+        first(wait_for(work, &[Role::Request, Role::Stream, Role::Connection]), deadline).await;
+    if !has_ended {
         lost.extend(names(work, &[Role::Request]));
         if let Some(work) = names(work, &[Role::Stream, Role::Connection]) {
             log(
@@ -65,6 +67,11 @@ pub(super) async fn stop(
         }
     }
     work.cut();
+    let last_turn = sleep(LAST_TURN);
+    if !has_ended {
+        // For the handlers to notice the cut, and to hand over what they hold.
+        sleep(MOMENT).await;
+    }
     service.server_has_ended.send_replace(true);
 
     // 3. The server drops the app, which closes the channels that it held, and the tasks end.
@@ -73,19 +80,32 @@ pub(super) async fn stop(
             join(after_delay(times.stream_limit()), sleep(LAST_TURN / 2)).await;
             work.trace(&[Role::Job, Role::Task]);
         };
-        join(trace, join(after_delay(times.finish_limit()), sleep(LAST_TURN))).await
+        join(trace, join(after_delay(times.finish_limit()), last_turn)).await
     };
     // A request that the second phase has given up is lost already.
     let roles = &[Role::Request, Role::Job, Role::Task][lost.len()..];
-    if !first(wait_for(work, roles), deadline).await {
-        lost.extend(names(work, roles));
+    let all_ended = async {
+        // Nothing can cut the handler of a WebSocket that does not touch its socket.
+        let handlers = timeout(LAST_TURN / 2, work.ended(&[Role::Stream]));
+        let _ = join3(handlers, app_ended, wait_for(work, roles)).await;
+        work.ended(roles).await;
+    };
+    if !first(all_ended, deadline).await {
+        lost.extend(names(work, roles).or(lost.is_empty().then(|| "the server".into())));
     }
 
     let mut problems = Vec::new();
     if !lost.is_empty() {
-        let (lost, has_task) = (lost.join(", "), names(work, &[Role::Task]).is_some());
-        let advice = if has_task { format!(". {}", advice(Role::Task)) } else { String::new() };
-        problems.push(format!("the stop has cut off {lost}{advice}"));
+        let lost = lost.join(", ");
+        let cause = match (names(work, &[Role::Task]), names(work, &[Role::Stream])) {
+            (None, _) => String::new(),
+            (Some(_), None) => format!(". {}", advice(Role::Task)),
+            (Some(_), Some(streams)) => format!(
+                ". The handler of {streams} is still running, and may hold a sender. {}",
+                advice(Role::Stream)
+            ),
+        };
+        problems.push(format!("the stop has cut off {lost}{cause}"));
         log(
             move || tracing::warn!(target: "healthz", work = ?lost, "cutting off what has not finished"),
         );

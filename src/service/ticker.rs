@@ -2,10 +2,13 @@
 
 use std::time::Duration;
 
+use futures_util::FutureExt;
+use healthz_core::adapter::Role;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
 use super::Service;
+use crate::Work;
 
 /// Paces a periodic loop, from [`Service::ticker`].
 #[derive(Debug)]
@@ -14,12 +17,15 @@ pub struct Ticker {
     period: Duration,
     ticked_at: Option<Instant>,
     server_has_ended: watch::Receiver<bool>,
+    work: Work,
+    knows_of_end: bool,
     has_given_last: bool,
 }
 
 impl Service {
     /// A ticker for a periodic loop, such as an outbox's relay. In a stop it gives one last tick once
     /// the server has ended, so that the loop sees what the last request has left, and then it ends.
+    /// If jobs are still open then, it goes on ticking, and its last tick comes when none is.
     ///
     /// ```
     /// # #[tokio::main(flavor = "current_thread")]
@@ -36,7 +42,14 @@ impl Service {
     /// ```
     pub fn ticker(&self, period: Duration) -> Ticker {
         let server_has_ended = self.0.server_has_ended.subscribe();
-        Ticker { period, ticked_at: None, server_has_ended, has_given_last: false }
+        Ticker {
+            period,
+            ticked_at: None,
+            server_has_ended,
+            work: self.work().clone(),
+            knows_of_end: false,
+            has_given_last: false,
+        }
     }
 }
 
@@ -48,8 +61,14 @@ impl Ticker {
             return false;
         }
         let wait = self.ticked_at.map(|at| self.period.saturating_sub(at.elapsed()));
-        let ended = async { drop(self.server_has_ended.wait_for(|&has_ended| has_ended).await) };
-        self.has_given_last = timeout(wait.unwrap_or_default(), ended).await.is_ok();
+        let (wait, jobs_ended) = (wait.unwrap_or_default(), || self.work.ended(&[Role::Job]));
+        if self.knows_of_end {
+            let _ = timeout(wait, jobs_ended()).await;
+        } else {
+            let ended = self.server_has_ended.wait_for(|&has_ended| has_ended).map(drop);
+            self.knows_of_end = timeout(wait, ended).await.is_ok();
+        }
+        self.has_given_last = self.knows_of_end && jobs_ended().now_or_never().is_some();
         self.ticked_at = Some(Instant::now());
         true
     }

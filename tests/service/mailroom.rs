@@ -25,9 +25,9 @@ use tokio::time::sleep;
 use crate::support::{ms, secs};
 
 /// Each framework has the route `/mail.Room/<action>`, so that it is also a gRPC method.
-const ACTIONS: [&str; 11] = [
-    "Accept", "FollowUp", "Report", "Hang", "Poll", "Events", "Finite", "Goodbye", "Firehose",
-    "Socket", "Result",
+const ACTIONS: [&str; 13] = [
+    "Charge", "Short", "Accept", "FollowUp", "Report", "Hang", "Poll", "Events", "Finite",
+    "Goodbye", "Firehose", "Socket", "Result",
 ];
 
 #[derive(Clone)]
@@ -45,6 +45,7 @@ impl Room {
         let each_second = stream::repeat(()).then(|()| sleep(secs(1)).map(|()| Bytes::from("x")));
         let parts = match path.rsplit('/').next().unwrap() {
             "Events" | "Socket" => each_second.boxed(),
+            "Short" => stream::iter(["x".into()]).boxed(),
             "Finite" => each_second.take(12).boxed(),
             "Result" => stream::once(sleep(secs(13)).map(|()| "x".into())).boxed(),
             "Goodbye" => stream::once(self.service.drained().map(|()| "x".into())).boxed(),
@@ -60,9 +61,21 @@ impl Room {
             "Accept" => self.accept(),
             "Report" => sleep(secs(12)).map(|()| self.accept()).await,
             "FollowUp" => {
-                let job = sleep(secs(7)).map(|()| Ok::<_, Infallible>(println!("followed up")));
+                let outbox = self.outbox.clone();
+                let job = async move {
+                    sleep(secs(7)).await;
+                    outbox.fetch_add(1, SeqCst);
+                    println!("followed up");
+                    io::Result::Ok(())
+                };
                 tokio::spawn(self.service.work().run("follow-up", secs(60), job));
             }
+            "Charge" => self
+                .service
+                .work()
+                .run("charge", secs(60), pending::<io::Result<()>>())
+                .await
+                .unwrap(),
             _ => pending().await,
         }
     }
@@ -141,6 +154,7 @@ pub(crate) async fn main() {
     let variable = |name| std::env::var(name).unwrap();
     let service = crate::builder().start().unwrap();
     service.work().ignore("/mail.Room/Poll");
+    service.work().ignore("/mail.Room/Charge");
     let mut room = Room { queues: Vec::new(), outbox: Arc::default(), service: service.clone() };
     variable("WORKERS").split_whitespace().for_each(|name| spawn_worker(&mut room, name));
     let listen = TcpListener::bind(variable("ADDR"));
@@ -215,7 +229,10 @@ fn actix_app(
         };
         let parts = parts.map(Ok::<_, Infallible>);
         if !request.headers().contains_key("upgrade") {
-            return HttpResponse::Ok().content_type("text/event-stream").streaming(parts);
+            let is_short = request.path().ends_with("Short");
+            return HttpResponse::Ok()
+                .content_type(if is_short { "text/csv" } else { "text/event-stream" })
+                .streaming(parts);
         }
         let closed = async move { payload.next().await };
         HttpResponse::SwitchingProtocols().upgrade("websocket").streaming(parts.take_until(closed))

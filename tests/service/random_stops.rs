@@ -193,3 +193,28 @@ async fn a_request_of_72_seconds_is_answered_after_a_stop_at_62() {
     tokio::join!(service.serve_axum(InMemory(connections), app), stop).0.unwrap();
     assert!(answer.await.unwrap().starts_with(b"HTTP/1.1 200"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn so_does_a_slow_reader_over_http2() {
+    use http_body_util::BodyExt;
+    use hyper_util::rt::{TokioExecutor, TokioIo};
+
+    let (service, (server, connections)) =
+        (Service::test_builder().start().unwrap(), unbounded_channel());
+    let app = axum::Router::new().route("/", get(async || Bytes::from(vec![b'y'; 100_000])));
+    let read = async {
+        let (own, theirs) = duplex(1 << 20);
+        server.send(theirs).unwrap();
+        let mut builder = hyper::client::conn::http2::Builder::new(TokioExecutor::new());
+        let handshake = builder.initial_stream_window_size(65_535).handshake(TokioIo::new(own));
+        let (mut sender, connection) = handshake.await.unwrap();
+        tokio::spawn(connection);
+        let response =
+            sender.send_request(crate::support::client::request("GET http://test/")).await.unwrap();
+        service.stop();
+        sleep(secs(12)).await;
+        response.into_body().collect().await.unwrap().to_bytes().len()
+    };
+    let (result, length) = tokio::join!(service.serve_axum(InMemory(connections), app), read);
+    assert_eq!((result.unwrap(), length), ((), 100_000));
+}

@@ -2,20 +2,21 @@
 //! so those of one framework run side by side.
 
 use std::convert::Infallible;
+use std::future::ready;
 use std::net::SocketAddr;
 use std::ops::Range;
 use std::process::Command;
 use std::time::Instant;
 
 use futures_util::future::{BoxFuture, join_all};
-use futures_util::{FutureExt, stream};
+use futures_util::{FutureExt, StreamExt, stream};
 use http_body_util::BodyExt;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::sleep;
 
-use self::Client::{Cut, HalfRequest, Idle, Left, Silent, Stalled, Uploads, Whole};
+use self::Client::{Cut, HalfRequest, Idle, Left, Returns, Silent, Stalled, Uploads, Whole};
 use crate::support::client::{get, request};
 use crate::support::process::this_test_again;
 use crate::support::{eventually, free_address, ms, secs};
@@ -34,8 +35,11 @@ enum Client {
     Idle(&'static str),
     /// It has opened a stream, and has closed it.
     Left(&'static str),
-    /// It streams a gRPC request for ever.
-    Uploads,
+    /// It sends these bytes of a gRPC request each 10 ms, so many times. The call must end well, unless
+    /// that is for ever.
+    Uploads(&'static [u8], usize),
+    /// It sends its next request on a kept connection after so many seconds, and must get no 200.
+    Returns(u64),
     HalfRequest,
     Silent,
 }
@@ -91,13 +95,15 @@ fn with_connections() -> Vec<Row> {
         KUBERNETES, "batcher", [ACCEPT, Stalled("Firehose")], 0, 20..23, [WRITTEN];
         KUBERNETES, "batcher", [ACCEPT, Cut("Hang")], 1, 25..27, [WRITTEN, "the stop has cut off", "/mail.Room/Hang (1)"];
         KUBERNETES, "", [Whole("FollowUp", 0)], 0, 5..10, ["followed up"];
+        "", "relay", [Whole("FollowUp", 0)], 0, 5..10, ["relayed 1"];
+        "", "", [Cut("Charge")], 1, 8..10, ["charge has failed with DROPPED"];
         "ECS_CONTAINER_METADATA_URI_V4=agent", "", [Cut("Events")], 0, 20..23, [CLEAN];
         "K_SERVICE=room", "batcher", [ACCEPT], 0, 0..3, [WRITTEN];
         "K_SERVICE=room", "batcher", [ACCEPT, Cut("Events"), Cut("Poll")], 0, 8..10, [WRITTEN];
         "K_SERVICE=room KUBERNETES_SERVICE_HOST=api", "", [], 0, 5..8, [CLEAN];
         "FLY_APP_NAME=room", "batcher", [ACCEPT, Cut("Events"), Cut("Poll"), HalfRequest], 0, 4..6, [WRITTEN];
         "NOMAD_ALLOC_ID=7", "batcher", [ACCEPT, Cut("Events")], 0, 4..6, [WRITTEN];
-        KUBERNETES, "mailer-80-20-200 batcher relay", [ACCEPT, Whole("Report", 0), Whole("FollowUp", 0), Whole("Finite", 12), Cut("Events"), Cut("Poll"), Stalled("Firehose"), HalfRequest, Silent], 0, 20..25, ["sent 82", "the batcher wrote 2", "relayed 2", "followed up", CLEAN];
+        KUBERNETES, "mailer-80-20-200 batcher relay", [ACCEPT, Whole("Report", 0), Whole("FollowUp", 0), Whole("Finite", 12), Cut("Events"), Cut("Poll"), Stalled("Firehose"), HalfRequest, Silent], 0, 20..25, ["sent 82", "the batcher wrote 2", "relayed 3", "followed up", CLEAN];
     }
 }
 
@@ -105,6 +111,8 @@ fn with_connections() -> Vec<Row> {
 fn with_web_sockets() -> Vec<Row> {
     rows! {
         KUBERNETES, "", [Whole("Result", 1)], 0, 10..16, [CLEAN, "!WARN"];
+        "K_SERVICE=room", "", [Idle("Short")], 0, 0..3, [CLEAN];
+        "NOMAD_ALLOC_ID=7", "batcher", [Whole("FollowUp", 0), Returns(4)], 0, 5..10, ["the batcher wrote 0"];
         KUBERNETES, "", [Left("Socket")], 0, 5..8, [CLEAN, "!WARN"];
         "", "batcher", [ACCEPT, Stalled("Socket")], 0, 8..10, [WRITTEN, "have not ended work=\"GET /mail.Room/Socket (1)"];
     }
@@ -114,7 +122,10 @@ fn with_web_sockets() -> Vec<Row> {
 fn with_grpc() -> Vec<Row> {
     rows! {
         KUBERNETES, "flush", [], 0, 12..15, ["flushed", "the future of `run`"];
-        "", "batcher", [ACCEPT, Uploads], 0, 8..10, [WRITTEN];
+        "", "batcher", [ACCEPT, Uploads(b"", usize::MAX)], 0, 8..10, [WRITTEN];
+        "", "batcher", [ACCEPT, Uploads(&[0; 5], usize::MAX)], 0, 8..10, [WRITTEN];
+        // One message, whose length is 0x04_04.
+        "", "batcher", [Uploads(b"\x04", 0x0404)], 0, 9..25, [WRITTEN];
     }
 }
 
@@ -123,7 +134,7 @@ async fn call(
     app: SocketAddr,
     is_grpc: bool,
     action: &str,
-    uploads: bool,
+    client: Client,
 ) -> BoxFuture<'static, Option<usize>> {
     let mut socket = TcpStream::connect(app).await.unwrap();
     if matches!(action, "Socket" | "Result") {
@@ -140,9 +151,15 @@ async fn call(
         }
         .boxed();
     }
-    let body = match uploads {
-        true => axum::body::Body::from_stream(stream::pending::<Result<String, Infallible>>()),
-        false => axum::body::Body::empty(),
+    let body = match client {
+        Uploads(bytes, count) => {
+            let first = stream::iter((count < usize::MAX).then_some(&[0, 0, 0, 4, 4][..]));
+            let rest = stream::repeat(bytes).take(count).then(|it| sleep(ms(10)).map(move |()| it));
+            axum::body::Body::from_stream(
+                first.chain(rest).filter(|it| ready(!it.is_empty())).map(Ok::<_, Infallible>),
+            )
+        }
+        _ => axum::body::Body::empty(),
     };
     let (response, sender): (_, Box<dyn Send>) = if is_grpc {
         let handshake =
@@ -184,14 +201,33 @@ async fn play(again: &Command, framework: &str, row: Row) {
 
     let (mut answers, mut kept) = (Vec::new(), Vec::<Box<dyn Send>>::new());
     for &client in row.clients {
-        let call = |action| call(app, is_grpc, action, matches!(client, Uploads));
+        let call = |action| call(app, is_grpc, action, client);
         match client {
             Whole(action, length) => {
                 answers.push((client, tokio::spawn(call(action).await), Some(length)))
             }
             Cut(action) => answers.push((client, tokio::spawn(call(action).await), None)),
-            Uploads => answers.push((client, tokio::spawn(call("Accept").await), None)),
-            Idle(action) => assert_eq!(call(action).await.await, Some(0)),
+            Uploads(_, count) => answers.push((
+                client,
+                tokio::spawn(call("Accept").await),
+                (count < usize::MAX).then_some(0),
+            )),
+            Returns(after) => {
+                let mut socket = TcpStream::connect(app).await.unwrap();
+                socket.write_all(b"GET /none HTTP/1.1\r\nhost: test\r\n\r\n").await.unwrap();
+                let again = async move {
+                    let _ = socket.read(&mut [0; 1024]).await;
+                    sleep(secs(after)).await;
+                    socket
+                        .write_all(b"GET /mail.Room/Accept HTTP/1.1\r\nhost: test\r\n\r\n")
+                        .await
+                        .ok()?;
+                    let mut status = [0; 12];
+                    socket.read_exact(&mut status).await.ok().filter(|_| status.ends_with(b"200"))
+                };
+                answers.push((client, tokio::spawn(again), None));
+            }
+            Idle(action) => assert!(call(action).await.await.is_some()),
             Stalled(action) => kept.push(Box::new(call(action).await)),
             Left(action) => drop(call(action).await),
             HalfRequest | Silent => {

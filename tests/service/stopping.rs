@@ -190,6 +190,22 @@ async fn a_request_that_has_been_called_stuck_is_answered() {
 }
 
 #[tokio::test]
+async fn a_client_of_http_1_0_sees_that_its_stream_is_cut() {
+    let mut service = Process::piped(
+        example("service").env("HEALTHZ_DRAIN_DELAY", "0s").env("HEALTHZ_FINISH_LIMIT", "1s"),
+    );
+    let mut events = TcpStream::connect(service.address()).unwrap();
+    events.write_all(b"GET /events HTTP/1.0\r\n\r\n").unwrap();
+    events.read_exact(&mut [0; 12]).unwrap();
+    service.signal("TERM");
+    assert!(service.exit().await.success());
+    assert_eq!(
+        events.read_to_end(&mut Vec::new()).unwrap_err().kind(),
+        io::ErrorKind::ConnectionReset
+    );
+}
+
+#[tokio::test]
 async fn on_fly_and_nomad_even_an_event_stream_fits_the_grace_of_five_seconds() {
     for variable in ["FLY_APP_NAME", "NOMAD_ALLOC_ID"] {
         let mut service = Process::piped(example("service").env(variable, "orders"));

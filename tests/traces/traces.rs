@@ -196,6 +196,17 @@ fn a_request_that_has_been_traced_is_still_woken_and_answered() {
 }
 
 #[test]
+fn a_sleep_of_the_app_is_a_place_and_work_that_moves_on_gets_its_new_one() {
+    let mut app = App::start(Path::new(PROGRAM), "axum", &[("HEALTHZ_STUCK_LIMIT", "1s")]);
+    app.send("Retry", "60");
+    app.wait_for(&app.waits("Retry", "sleep", &["retry"]));
+    app.wait_for(&app.waits("Retry", "Mutex::lock", &["reserve"]));
+    let page = app.probe("/livez?format=html");
+    assert!(page.contains("waits on Mutex::lock") && !page.contains("waits on sleep"), "{page}");
+    assert_eq!(app.log().matches("on=Notify::notified").count(), 1, "{}", app.log());
+}
+
+#[test]
 fn the_exit_message_has_the_place_of_a_job_and_of_the_holder() {
     let variables = [("JOB", "yes"), ("HEALTHZ_EXIT_UNLESS_LIVE", "5s")];
     let mut app = App::start(Path::new(PROGRAM), "axum", &variables);

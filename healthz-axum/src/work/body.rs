@@ -17,14 +17,18 @@ use healthz_core::adapter::{Download, RequestJob, Upload};
 use healthz_core::reason::ERROR;
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE, TRANSFER_ENCODING};
 use http::response::Parts;
-use http::{Method, Request, Response, StatusCode};
+use http::{Method, Request, StatusCode};
 use http_body::{Body, Frame, SizeHint};
 
-use super::status::{IsFailure, describe, grpc_status, is_grpc, status};
+use super::grpc::{Call, Messages, Polled};
+use super::status::{IsFailure, grpc_status, is_grpc};
 
 /// A server takes each frame whole, and drops the body after the last. So a download is given out in
 /// parts of this size, or a large one would count as sent while it still sat in a buffer.
 const PART: usize = 64 * 1024;
+/// The last byte of a frame of this size is a part of its own. An HTTP/2 server takes that only once the
+/// client has made room for all before it, so the download stays open for a slow reader.
+const LARGE: usize = 16 * 1024;
 
 /// Whether the request may have a body that `watch_upload` cannot watch.
 #[inline]
@@ -49,8 +53,8 @@ pub(super) fn is_unseen<B: 'static>(request: &Request<B>) -> bool {
 }
 
 #[inline]
-pub(super) fn watch_upload(body: &mut dyn Any, job: &RequestJob) {
-    watch(body, |_| job.upload().map(Watcher::Upload));
+pub(super) fn watch_upload(body: &mut dyn Any, job: &RequestJob, is_grpc_call: bool) {
+    watch(body, |_| Some(Watcher::Upload(job.upload()?, is_grpc_call.then(Messages::default))));
 }
 
 /// Keeps a long response open until it has been sent. The head gets its `Download` too, so that the
@@ -109,42 +113,8 @@ fn wrap<B: Body + Default + 'static>(
 }
 
 enum Watcher {
-    Upload(Upload),
+    Upload(Upload, Option<Messages>),
     Download(Arc<Download>, Option<Call>),
-}
-
-/// A gRPC call whose result has not been counted.
-struct Call {
-    is_failure: Option<Arc<IsFailure>>,
-    has_data: bool,
-}
-
-type Polled<E> = Poll<Option<Result<Frame<Bytes>, E>>>;
-
-impl Call {
-    /// Takes note of a poll of the response's body. True once the result has been counted.
-    fn note<E: Display>(&mut self, polled: &Polled<E>, download: &Download) -> bool {
-        match polled {
-            Poll::Ready(Some(Ok(frame))) if frame.is_trailers() => {
-                // A call that fails at once has the same fields in its head.
-                let (mut head, ()) = Response::new(()).into_parts();
-                head.headers = frame.trailers_ref().cloned().unwrap_or_default();
-                let is_failure = self.is_failure.as_ref().map(|rule| rule(Ok(&head)));
-                download.count(status(&head, false), is_failure, || describe(&head));
-                return true;
-            }
-            Poll::Ready(Some(Err(error))) => {
-                let is_failure = self.is_failure.as_ref().map(|rule| rule(Err(error)));
-                download.count(500, is_failure, || Failure::new(ERROR).detail(error));
-                return true;
-            }
-            Poll::Ready(None) => {}
-            Poll::Ready(Some(_)) if !self.has_data => self.has_data = true,
-            // The answer of a unary call is one message, which is ready with the head.
-            _ => download.become_stream(),
-        }
-        false
-    }
 }
 
 impl Drop for Watcher {
@@ -160,7 +130,7 @@ struct Watched<B: Body> {
     body: B,
     watcher: Watcher,
     error: fn(&'static str) -> B::Error,
-    /// The rest of a frame that was longer than `PART`.
+    /// The rest of a frame that is being given out in parts.
     unsent: Bytes,
 }
 
@@ -171,7 +141,14 @@ impl<B: Body<Data = Bytes, Error: Display> + Unpin> Body for Watched<B> {
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled<B::Error> {
         let Self { body, watcher, error, unsent } = &mut *self;
         let (download, call) = match watcher {
-            Watcher::Upload(upload) => return upload.note(Pin::new(body).poll_frame(cx)),
+            Watcher::Upload(upload, messages) => {
+                let polled = Pin::new(body).poll_frame(cx);
+                upload.note(
+                    polled.is_pending(),
+                    messages.as_mut().is_some_and(|it| it.note(&polled)),
+                );
+                return polled;
+            }
             Watcher::Download(download, call) => (download, call),
         };
         let mut polled = Poll::Pending;
@@ -184,13 +161,14 @@ impl<B: Body<Data = Bytes, Error: Display> + Unpin> Body for Watched<B> {
         }
         if unsent.is_empty() {
             match ready!(polled).map(|frame| frame.map(Frame::into_data)) {
-                Some(Ok(Ok(data))) => *unsent = data,
+                Some(Ok(Ok(data))) if data.len() >= LARGE => *unsent = data,
+                Some(Ok(Ok(data))) => return Poll::Ready(Some(Ok(Frame::data(data)))),
                 Some(Ok(Err(trailers))) => return Poll::Ready(Some(Ok(trailers))),
                 Some(Err(error)) => return Poll::Ready(Some(Err(error))),
                 None => return Poll::Ready(None),
             }
         }
-        Poll::Ready(Some(Ok(Frame::data(unsent.split_to(PART.min(unsent.len()))))))
+        Poll::Ready(Some(Ok(Frame::data(unsent.split_to((unsent.len() - 1).clamp(1, PART))))))
     }
 
     fn is_end_stream(&self) -> bool {

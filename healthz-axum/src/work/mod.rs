@@ -1,6 +1,7 @@
 //! Makes a job of each request.
 
 mod body;
+mod grpc;
 mod status;
 
 use std::fmt::{self, Display};
@@ -135,7 +136,7 @@ where
         if let Some(outer) = is_vague.then(|| job.as_outer()).flatten() {
             request.extensions_mut().insert(outer);
         }
-        body::watch_upload(request.body_mut(), &job);
+        body::watch_upload(request.body_mut(), &job, is_grpc);
         let response = job.call(|| self.inner.call(request));
         WorkFuture { response, job, is_grpc, is_failure: self.layer.is_failure.clone() }
     }

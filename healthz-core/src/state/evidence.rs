@@ -220,7 +220,7 @@ impl State {
             self.fine_at = Some(since.unwrap_or(now));
         }
         // `Work` tells nobody of progress, so it may have recovered and got stuck anew since the last look.
-        self.outage.take_if(|outage| waiting_since > Some(outage.since));
+        self.outage.take_if(|outage| waiting_since.is_some() && since > Some(outage.since));
         (self.last, self.limit) = (outcome, limit);
         self.origin = Origin::Handle {
             since,

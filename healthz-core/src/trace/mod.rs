@@ -18,8 +18,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use self::place::Place;
 use self::round::Round;
+use self::stack::Stack;
 pub(crate) use self::tap::{Tap, untraced};
-use crate::clock;
+use crate::clock::{self, Moment};
 use crate::work::{Ledger, Role, SharedLedger, Slot, Work};
 
 /// Finding symbols takes several crates, so it is a feature.
@@ -41,7 +42,11 @@ pub(crate) struct Traces {
 struct Incident {
     is_task: bool,
     step: Step,
+    /// Those of the last trace, and all that have been logged.
     places: Vec<Place>,
+    logged: Vec<Place>,
+    /// What `places` were made of. Work that has not moved is not resolved again.
+    stacks: Option<Vec<Stack>>,
 }
 
 #[derive(Default)]
@@ -52,7 +57,7 @@ enum Step {
     AwaitsNext,
     Follows(Arc<Slot>),
     InRound,
-    Traced,
+    TracedAt(Moment),
 }
 
 impl Traces {
@@ -85,17 +90,24 @@ pub(crate) fn follow<T>(
     ledger: &mut Ledger,
     earlier: &BTreeMap<usize, T>,
     named: &BTreeMap<usize, T>,
+    now: Moment,
 ) {
     if (earlier.is_empty() && named.is_empty()) || !is_possible() {
         return;
     }
-    let incidents = &mut ledger.traces.incidents;
+    let (span, incidents) = (ledger.span(), &mut ledger.traces.incidents);
     incidents.retain(|it, _| named.contains_key(it) || !earlier.contains_key(it));
     if named.is_empty() && incidents.values().all(|incident| incident.is_task) {
         return incidents.clear();
     }
-    // The holder of a lock is usually a task, so the tasks are traced with each new name.
-    let has_new = named.keys().any(|it| !incidents.contains_key(it));
+    // The holder of a lock is usually a task, so the tasks are traced with each new name. Work can move
+    // on, so all is traced again from time to time.
+    let mut has_new = named.keys().any(|it| !incidents.contains_key(it));
+    for Incident { step, is_task, .. } in incidents.values_mut() {
+        if !*is_task && matches!(*step, Step::TracedAt(at) if now >= at + span) {
+            (*step, has_new) = (Step::Untraced, true);
+        }
+    }
     let mut round = Round::default();
     round.add(ledger, named.keys().copied());
     if has_new {

@@ -8,7 +8,7 @@ const MOST_LINES: usize = 8;
 /// A part of a module's path, and what a future waits on if it has a frame in that module. Line tables
 /// have no names for inlined functions, so the module is all that every build can tell. The first that
 /// fits is taken, so a module comes before those that it is built on.
-const WAITS: [(&str, &str); 18] = [
+const WAITS: [(&str, &str); 19] = [
     ("::mutex::", "Mutex::lock"),
     ("::rwlock::", "RwLock"),
     ("::once_cell::", "OnceCell"),
@@ -26,6 +26,7 @@ const WAITS: [(&str, &str); 18] = [
     ("sync::notify::", "Notify::notified"),
     ("::scheduled_io::", "a socket"),
     ("time::sleep::", TIMER),
+    ("future::shared::", "a shared future"),
     ("::futures_unordered::", "FuturesUnordered"),
 ];
 
@@ -61,27 +62,29 @@ pub(super) enum Lack {
 /// The different places at which one poll has waited.
 pub(super) fn places(stacks: &[Vec<Frame>]) -> (Vec<Place>, Option<Lack>) {
     if stacks.is_empty() {
-        let on = "a future that nothing can wake".into();
+        let on = "a future that keeps no waker".into();
         return (vec![Place { on, at: String::new() }], None);
     }
     if stacks.iter().flatten().all(|frame| frame.name.is_empty()) {
         return (Vec::new(), Some(Lack::Symbols));
     }
+    let mut all: Vec<_> = stacks.iter().map(|frames| place(frames)).collect();
+    // A timeout around the real wait says nothing.
+    if all.iter().any(|(_, is_timeout)| !is_timeout) {
+        all.retain(|(_, is_timeout)| !is_timeout);
+    }
     let mut places = Vec::new();
-    for place in stacks.iter().map(|frames| place(frames)) {
+    for (place, _) in all {
         if !places.contains(&place) {
             places.push(place);
         }
-    }
-    // A timeout around the real wait says nothing.
-    if places.iter().any(|place| place.on != TIMER) {
-        places.retain(|place| place.on != TIMER);
     }
     let has_lines = stacks.iter().flatten().any(|frame| frame.file.contains("healthz-core"));
     (places, (!has_lines).then_some(Lack::Lines))
 }
 
-fn place(frames: &[Frame]) -> Place {
+/// Also says whether it is a timeout, and not a sleep of the app's own.
+fn place(frames: &[Frame]) -> (Place, bool) {
     // The innermost frames are our own, and so tell where our crates are.
     let own = frames.iter().find_map(|frame| frame.file.split_once("healthz-core"));
     let is_own = |file: &str| {
@@ -105,6 +108,10 @@ fn place(frames: &[Frame]) -> Place {
     let known = WAITS.iter().find(|(part, _)| modules.iter().any(|module| module.contains(part)));
     // The library that the app has called, such as a database's client.
     let library = inner.iter().rev().find(|it| !is_basic(it) && !outer.is_empty()).map(crate_of);
+    let is_timeout = known.is_some_and(|(_, on)| *on == TIMER)
+        && (outer.is_empty()
+            || library.is_some()
+            || modules.iter().any(|it| it.contains("::timeout::")));
     let on = match (known, library) {
         (Some((_, on)), Some(library)) => format!("{on} in {library}"),
         (Some((_, on)), None) => (*on).into(),
@@ -120,7 +127,8 @@ fn place(frames: &[Frame]) -> Place {
             format!("{}/{file}:{}", root.rsplit('/').next().unwrap_or(root), frame.line)
         }
     };
-    Place { on, at: lines.iter().take(MOST_LINES).map(show).collect::<Vec<_>>().join(", ") }
+    let at = lines.iter().take(MOST_LINES).map(show).collect::<Vec<_>>().join(", ");
+    (Place { on, at }, is_timeout)
 }
 
 /// With its version, if the frame has a file.

@@ -52,7 +52,7 @@ impl Round {
             let Incident { is_task, step, .. } =
                 ledger.traces.incidents.entry(activity).or_default();
             let (since, slot) = match step {
-                Step::AwaitsNext | Step::InRound | Step::Traced => continue,
+                Step::AwaitsNext | Step::InRound | Step::TracedAt(_) => continue,
                 Step::Follows(slot) => (Some(Moment::NEVER), slot.clone()),
                 Step::Untraced => {
                     let own = ledger.pieces.iter().filter(|(_, piece)| piece.activity == activity);
@@ -113,18 +113,27 @@ impl Round {
         }
         note_blocking(&mut work.ledger.lock(), in_poll);
 
+        self.0
+            .retain(|subject| note_stacks(&mut work.ledger.lock(), subject, ends_at) == Some(true));
+        if self.0.is_empty() {
+            return;
+        }
         let stacks = self.0.iter().flat_map(|subject| subject.stacks.iter().flatten());
-        let mut resolved = match stacks.clone().next() {
-            Some(_) => Stack::resolve_all(stacks).into_iter(),
-            None => Vec::new().into_iter(),
-        };
+        let mut resolved = Stack::resolve_all(stacks).into_iter();
         for Subject { activity, stacks, .. } in self.0 {
-            let frames = stacks.map(|it| resolved.by_ref().take(it.len()).collect::<Vec<_>>());
-            let (places, lack) = frames.as_deref().map(places).unzip();
+            let frames: Vec<_> = resolved.by_ref().take(stacks.map_or(0, |it| it.len())).collect();
+            let (places, lack) = places(&frames);
             note_places(&mut work.ledger.lock(), activity, places);
-            lack.flatten().into_iter().for_each(say_once);
+            lack.into_iter().for_each(say_once);
         }
     }
+}
+
+/// Whether they are new. Without any, as for work behind a blocked thread, the next look tries again.
+fn note_stacks(ledger: &mut Ledger, subject: &Subject, now: Moment) -> Option<bool> {
+    let incident = ledger.traces.incidents.get_mut(&subject.activity)?;
+    incident.step = if subject.stacks.is_some() { Step::TracedAt(now) } else { Step::Untraced };
+    Some(incident.stacks.replace(subject.stacks.clone()?) != subject.stacks)
 }
 
 fn note_blocking(ledger: &mut Ledger, in_poll: Vec<(usize, Arc<Slot>, u32)>) {
@@ -142,15 +151,14 @@ fn note_blocking(ledger: &mut Ledger, in_poll: Vec<(usize, Arc<Slot>, u32)>) {
     }
 }
 
-/// Without `places`, as for work that waits behind a blocked thread, the next look tries again.
-fn note_places(ledger: &mut Ledger, activity: usize, places: Option<Vec<Place>>) {
+fn note_places(ledger: &mut Ledger, activity: usize, places: Vec<Place>) {
     let Some(incident) = ledger.traces.incidents.get_mut(&activity) else { return };
-    incident.step = if places.is_some() { Step::Traced } else { Step::Untraced };
-    for place in places.into_iter().flatten() {
-        if incident.places.contains(&place) {
+    incident.places.clone_from(&places);
+    for place in places {
+        if incident.logged.contains(&place) {
             continue;
         }
-        incident.places.push(place.clone());
+        incident.logged.push(place.clone());
         let name = ledger.activities.all[activity].to_string();
         let (work, task) = if incident.is_task { (None, Some(name)) } else { (Some(name), None) };
         log(move || {

@@ -96,10 +96,28 @@ pub(crate) struct Activity {
     pub(super) waiting: Waiting,
     /// How its recent requests have ended, where `bad` means that they got no answer in time.
     pub(super) answers: Window,
-    /// When the first of those began to wait, and when the last one left, with no long gap between.
-    pub(super) unanswered: Option<(Moment, Moment)>,
+    /// Those that got none, and those whose clients have left within a second, since the last success.
+    pub(super) unanswered: Option<Streak>,
+    pub(super) left_early: Option<Streak>,
+    /// Some of its requests have had a body that the middleware could not watch.
+    pub(super) has_unseen_bodies: bool,
     pub(super) last_failure: Option<(Moment, Failure)>,
     pub(super) failures_in_a_row: u64,
+}
+
+/// Requests that have left without an answer, with no long gap between them.
+#[derive(Clone, Copy)]
+pub(super) struct Streak {
+    /// When the first began, and when the last left.
+    pub(super) first: Moment,
+    pub(super) last: Moment,
+}
+
+impl Streak {
+    pub(super) fn with(earlier: Option<Self>, from: Moment, last: Moment, gap: Duration) -> Self {
+        let goes_on = earlier.filter(|earlier| from < earlier.last + gap);
+        Self { first: goes_on.map_or(from, |earlier| earlier.first.min(from)), last }
+    }
 }
 
 impl Activity {
@@ -111,7 +129,7 @@ impl Activity {
     /// them keeps using one place.
     fn is_spare(&self, now: Moment) -> bool {
         let failed_at = self.last_failure.as_ref().map(|(at, _)| *at);
-        let troubled_at = failed_at.max(self.unanswered.map(|(_, last)| last));
+        let troubled_at = failed_at.max(self.unanswered.or(self.left_early).map(|it| it.last));
         self.kind == ActivityKind::Grpc
             && !self.has_succeeded
             && self.open == 0

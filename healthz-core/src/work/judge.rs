@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::activity::ActivityKind::{CallSite, Job, Unmatched};
 use super::activity::{Activity, ActivityKind};
 use super::ledger::{Ledger, SHORTEST_WAIT, WARN_AFTER};
-use super::waiting::Waited;
+use super::waiting::{Waited, Waiting};
 use super::window::Count;
 use crate::clock::Moment;
 use crate::reprieve::Reprieve;
@@ -105,7 +105,14 @@ pub(super) fn judge(ledger: &Ledger, terms: &Terms, now: Moment) -> Findings {
         let began = waited.spells.first().map_or(Moment::NEVER, |first| first.from.min(oldest));
         let stuck_at = waited.reaches(name_after, Moment::FIRST, now);
         if matches!(activity.kind, Job(_)) && now >= stuck_at {
-            countdowns.push(countdown(&waited, name_after));
+            // A caller that cancels its job, as at a timeout, is alive. So that names the job, but only
+            // the time since then counts toward a restart.
+            let cancelled_at = activity.waiting.spells.last().map(|last| last.to);
+            let progress_at = activity.waiting.progress_at.max(cancelled_at);
+            let silence = Waiting { progress_at, spells: Vec::new() };
+            let silence = silence.with_in_flight(starts, ledger.rule(activity.kind), now);
+            let own = countdown(&silence, name_after);
+            countdowns.extend((now >= own.fails_at).then_some(own));
         }
         let by_share =
             unanswered(ledger, activity, starts, terms.named.get(&index) == Some(&true), now);
@@ -124,7 +131,11 @@ pub(super) fn judge(ledger: &Ledger, terms: &Terms, now: Moment) -> Findings {
     }
     named.sort_by_key(|it| Reverse(it.length));
 
+    // A route that has waited through another's success shows when the trouble really began.
+    let began = named.iter().filter(|it| it.answers.is_none()).map(|it| it.began).min();
     let countdown = countdowns.into_iter().min();
+    let countdown =
+        countdown.map(|it| Countdown { began: it.began.min(began.unwrap_or(now)), ..it });
     let is_failing = countdown.is_some_and(|it| now >= it.fails_at);
     let reprieve = reprieve(ledger, terms, &named, &requests, answer, now).filter(|_| !is_failing);
     Findings { named, countdown, reprieve }
@@ -140,10 +151,9 @@ fn unanswered(
 ) -> Option<(Moment, Count)> {
     let span = ledger.span();
     let overdue = starts.iter().take_while(|&&start| now >= start + span).count();
-    let lasting =
-        route.unanswered.filter(|&(first, last)| last >= first + span && now < last + span);
-    let began =
-        lasting.map(|(first, _)| first).into_iter().chain(starts[..overdue].first().copied());
+    let streaks = route.unanswered.into_iter().chain(route.left_early);
+    let lasting = streaks.filter(|it| it.last >= it.first + span && now < it.last + span);
+    let began = lasting.map(|it| it.first).chain(starts[..overdue].first().copied());
     let began = began.min().filter(|_| route.kind.is_request())?;
 
     let mut count = route.answers.within(span, now);
@@ -183,7 +193,7 @@ fn reprieve(
         }
         (None, Some(left)) => Reprieve::NotYet { left },
         _ if worst.waited.spells.is_empty() => Reprieve::ClientsLeaveEarly,
-        _ if now >= worst.waited.enough_at => Reprieve::MayBeTheClient,
+        _ if activity(worst).has_unseen_bodies => Reprieve::MayBeTheClient,
         _ => Reprieve::FewWait,
     })
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use slab::Slab;
 
-use super::activity::{Activities, ActivityKind};
+use super::activity::{Activities, ActivityKind, Streak};
 use super::errors::Results;
 use super::token::Slot;
 use super::waiting::{Spell, StuckRule, Waiting};
@@ -111,8 +111,11 @@ pub(super) enum Exit {
         is_final: bool,
     },
     Failed(Failure),
-    /// The answer was the client's fault, as a 404 is.
-    Refused,
+    /// The answer was the client's fault, as a 404 is. One that has awaited nothing may never have
+    /// reached the handler.
+    Refused {
+        has_awaited: bool,
+    },
     /// Its caller has given up.
     Dropped,
     /// It says nothing about the service, as with a probe.
@@ -132,7 +135,7 @@ impl Ledger {
     }
 
     /// The time over which pings and unanswered requests are counted.
-    pub(super) fn span(&self) -> Duration {
+    pub(crate) fn span(&self) -> Duration {
         self.limit.map_or(WARN_AFTER, |limit| limit.min(WARN_AFTER))
     }
 
@@ -224,7 +227,7 @@ impl Ledger {
             _ if route.is_ignored => {}
             (Exit::Succeeded | Exit::Responding | Exit::AnsweredAtOnce { .. }, _) => {
                 let is_redirect = matches!(exit, Exit::AnsweredAtOnce { is_redirect: true, .. });
-                route.has_succeeded = true;
+                (route.has_succeeded, route.left_early) = (true, None);
                 route.answers.at(now, span).good += u64::from(!is_redirect);
                 // An instant answer on a route whose other requests wait is a hit in its cache, so the
                 // route works. `Unmatched` mixes many routes, so there it may be only a ping. A redirect
@@ -233,20 +236,18 @@ impl Ledger {
                     || route.busy.is_some_and(|(_, since)| now >= since + SHORTEST_WAIT);
                 let is_cache_hit =
                     has_waiting && route.kind != ActivityKind::Unmatched && !is_redirect;
-                let is_instant = matches!(exit, Exit::AnsweredAtOnce { .. });
+                let is_instant = matches!(exit, Exit::AnsweredAtOnce { .. }) && !has_waited;
                 if !is_instant || is_cache_hit || self.is_more_than_pings(now) {
                     self.activities.all[index].waiting.note_progress(now);
                     self.note_answer(index, true, now);
                 }
             }
-            (Exit::Dropped | Exit::Failed(_), Some(from))
-                if has_waited || matches!(exit, Exit::Dropped) =>
-            {
-                let goes_on = route.unanswered.filter(|&(_, last)| from < last + span);
-                route.unanswered = Some((goes_on.map_or(from, |(first, _)| first.min(from)), now));
-                if !has_waited {
-                    return route.answers.at(now, span).early += 1;
-                }
+            (Exit::Dropped, Some(from)) if !has_waited => {
+                route.left_early = Some(Streak::with(route.left_early, from, now, span));
+                route.answers.at(now, span).early += 1;
+            }
+            (Exit::Dropped | Exit::Failed(_), Some(from)) if has_waited => {
+                route.unanswered = Some(Streak::with(route.unanswered, from, now, span));
                 let failed = usize::from(matches!(exit, Exit::Failed(_)));
                 let spell = Spell { from, to: now, given_up: 1 - failed, failed };
                 route.answers.at(now, span).bad += 1;
@@ -257,7 +258,12 @@ impl Ledger {
                     self.requests.add(spell, rule);
                 }
             }
-            (Exit::Refused, _) if has_waited => self.note_answer(index, false, now),
+            (Exit::Refused { has_awaited }, _) => {
+                route.answers.at(now, span).good += u64::from(*has_awaited);
+                if has_waited {
+                    self.note_answer(index, false, now);
+                }
+            }
             _ => {}
         }
     }

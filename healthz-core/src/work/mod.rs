@@ -140,7 +140,8 @@ impl Work {
     ///   `OPTIONS` never does.
     /// - A route that has never succeeded in this process only degrades.
     /// - The jobs of [`begin`](Self::begin) share `limit`, and the end of any of them is progress for
-    ///   all. A job that is dropped has not ended.
+    ///   all. One that is dropped has not ended. A job of [`run`](Self::run) that is cancelled, as by a
+    ///   timeout, counts toward a name and holds a restart back.
     /// - Waiting is forgotten after a quiet spell as long as the limit, or of two minutes once the
     ///   source fails. Several of these sources on one `Work` all remember for the longest limit.
     /// - Work that gets stuck during a drain only degrades, and a pause of the process does not count.

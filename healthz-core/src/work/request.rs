@@ -73,7 +73,6 @@ pub struct RequestJob {
     token: Option<Token>,
     has_waited: bool,
     is_options: bool,
-    is_grpc: bool,
     /// A `Download` will count the result.
     has_trailers: bool,
 }
@@ -88,19 +87,15 @@ impl RequestJob {
             let (activity, role) = route.find(&mut ledger.activities, now);
             let token = Token::add(&work.0, ledger, activity, role, !has_unseen_body);
             ledger.set_waiting(token.key, Some(now));
+            ledger.activities.all[activity].has_unseen_bodies |= has_unseen_body;
             token
         });
-        Self { token, is_options: route.method == "OPTIONS", is_grpc: route.is_grpc, ..Self::NONE }
+        Self { token, is_options: route.method == "OPTIONS", ..Self::NONE }
     }
 
     /// For a request that another middleware watches.
-    pub const NONE: Self = Self {
-        token: None,
-        has_waited: false,
-        is_options: false,
-        is_grpc: false,
-        has_trailers: false,
-    };
+    pub const NONE: Self =
+        Self { token: None, has_waited: false, is_options: false, has_trailers: false };
 
     /// Makes the call of the inner service. A panic fails the job and goes on. A request that reaches
     /// one of our health routes is a probe, and leaves no trace.
@@ -146,6 +141,7 @@ impl RequestJob {
             Exit::Succeeded if !self.has_waited && self.is_options => Exit::NoTrace,
             Exit::Succeeded if !self.has_waited => Exit::AnsweredAtOnce { is_redirect, is_final },
             Exit::Succeeded if !is_final => Exit::Responding,
+            Exit::Refused { .. } => Exit::Refused { has_awaited: self.has_waited },
             exit => exit,
         });
     }
@@ -163,7 +159,7 @@ impl RequestJob {
 
     /// What has to see each poll of the request's body. `None` once the request is over.
     pub fn upload(&self) -> Option<Upload> {
-        Some(Upload { request: self.as_outer()?, is_grpc: self.is_grpc, awaits_client: false })
+        Some(Upload { request: self.as_outer()?, state: (false, false) })
     }
 
     /// What a long response has to hold until it has been sent, so that a stop waits for it. Call it
@@ -209,7 +205,7 @@ impl RequestJob {
 fn exit(status: u16, is_failure: Option<bool>, describe: impl FnOnce() -> Failure) -> Exit {
     match status {
         _ if status == 408 || is_failure.unwrap_or(status >= 500) => Exit::Failed(describe()),
-        400.. => Exit::Refused,
+        400.. => Exit::Refused { has_awaited: false },
         _ => Exit::Succeeded,
     }
 }
@@ -244,19 +240,15 @@ impl OuterRequest {
 #[derive(Debug)]
 pub struct Upload {
     request: OuterRequest,
-    is_grpc: bool,
-    awaits_client: bool,
+    /// Whether it waits for its client, and whether it is a stream.
+    state: (bool, bool),
 }
 
 impl Upload {
-    /// Takes note of a poll of the body, and gives its result back.
-    pub fn note<T>(&mut self, polled: Poll<T>) -> Poll<T> {
-        self.set_awaits_client(polled.is_pending());
-        polled
-    }
-
-    fn set_awaits_client(&mut self, awaits_client: bool) {
-        if std::mem::replace(&mut self.awaits_client, awaits_client) == awaits_client {
+    /// Takes note of a poll of the body. It `is_stream` if the client may go on sending for ever.
+    pub fn note(&mut self, awaits_client: bool, is_stream: bool) {
+        let earlier = std::mem::replace(&mut self.state, (awaits_client, is_stream));
+        if earlier == self.state {
             return;
         }
         let OuterRequest(Work(work), key) = &self.request;
@@ -264,9 +256,7 @@ impl Upload {
         work.release(|ledger| {
             let activity = ledger.piece(*key)?.activity;
             ledger.set_waiting(*key, (!awaits_client).then_some(now));
-            // The client of a gRPC call may stream for ever.
-            let is_stream =
-                (self.is_grpc && awaits_client) || ledger.activities.all[activity].is_ignored;
+            let is_stream = is_stream || ledger.activities.all[activity].is_ignored;
             ledger.set_role(*key, if is_stream { Role::Stream } else { Role::Request })
         });
     }
@@ -274,7 +264,7 @@ impl Upload {
 
 impl Drop for Upload {
     fn drop(&mut self) {
-        self.set_awaits_client(false);
+        self.note(false, false);
     }
 }
 

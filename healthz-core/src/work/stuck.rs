@@ -70,7 +70,7 @@ impl Handle for Stuck {
         let found = judge(ledger, terms, now);
         let named = found.named.iter().map(|it| (it.activity, it.answers.is_some())).collect();
         let earlier = std::mem::replace(&mut terms.named, named);
-        trace::follow(&self.work, ledger, &earlier, &terms.named);
+        trace::follow(&self.work, ledger, &earlier, &terms.named, now);
 
         let failed_at = found.countdown.map(|it| it.fails_at).filter(|&at| now >= at);
         let since = failed_at.or(found.named.iter().map(|it| it.since).min());
@@ -120,7 +120,7 @@ fn describe(found: &Findings, ledger: &Ledger, now: Moment) -> Failure {
         if failed > 0 {
             counts += &format!(", {failed} ended in an error");
         }
-        match waited.spells.last().filter(|_| name.busy.is_none()) {
+        match waited.spells.last().filter(|_| waited.in_flight == 0) {
             Some(last) => {
                 let quiet = Seconds(now.since(last.to));
                 format!("{name} has waited {length} ({counts}), but nothing has waited for {quiet}")

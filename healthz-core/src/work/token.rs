@@ -149,6 +149,10 @@ impl Drop for Token {
             Exit::Dropped if std::thread::panicking() => {
                 self.exit = Exit::Failed(Failure::new(reason::PANIC));
             }
+            // It was inside a request or on a runtime that the stop has ended, so it is lost.
+            Exit::Dropped if self.work.is_cut.load(SeqCst) => {
+                self.exit = Exit::Failed(Failure::new(reason::DROPPED));
+            }
             Exit::Dropped | Exit::Failed(_) => {}
             _ => self.slot.tap.discard(),
         }

@@ -31,6 +31,9 @@ fn table() -> Vec<(Vec<Flow>, u64, Status, &'static str)> {
         (vec![("/a", 0..99, 500, LEAVES)], 70, Degraded, "GET /a has not answered 60 of 60 requests in time, in the last 1m. No restart is due while the clients leave within a second"),
         (vec![("/a", 0..99, 500, LEAVES), ("/a", 20..21, 5, 200)], 70, Passing, ""),
         (vec![("/a", 0..20, 500, LEAVES)], 61, Passing, ""),
+        (vec![("/a", 0..99, 500, LEAVES), ("/a", 0..99, 5, 404)], 70, Passing, ""),
+        (vec![("/a", 0..99, 500, LEAVES), ("/a", 50..53, 5, 200), ("/a", 80..95, 2000, LEAVES)], 99, Passing, ""),
+        (vec![hang(0..60), ("/a", 60..99, 1500, 404), ("/a", 60..99, 20, 500)], 200, Degraded, "GET /a has waited 1m 9s (60 given up), but nothing has waited for 2m 11s"),
 
         // The rule for a restart.
         (vec![hang(0..999)], 599, Degraded, "GET /a has waited 9m 59s. If no request is answered, this fails in 1s. If it waits for a dependency, give that a readiness check or a timeout. If this is a long poll"),
@@ -47,6 +50,7 @@ fn table() -> Vec<(Vec<Flow>, u64, Status, &'static str)> {
         // The route that holds the restart back, and one that was only the last to hang.
         (vec![hang(0..99), ("/b", 0..99, 5, 200)], 70, Degraded, "GET /a. The successes of GET /b hold the restart back. If this is only a ping, call `work.ignore(\"GET /b\")`"),
         (vec![hang(0..99), ("/b", 0..10, 5, 200), ("/b", 10..99, 10_000, LEAVES)], 60, Degraded, "GET /a. If no request is answered"),
+        (vec![hang(0..99), ("/b", 150..151, 5, 200), ("/b", 160..161, FOR_EVER, LEAVES)], 200, Degraded, "GET /a. No restart is due while fewer than five"),
         (vec![hang(0..99), ("/b", 0..1, 5, 200)], 60, Degraded, "GET /a. If no request is answered"),
     ]
 }

@@ -60,6 +60,39 @@ async fn a_job_is_open_from_the_call_and_its_time_counts_from_its_first_poll() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_job_that_its_timeout_keeps_cancelling_causes_no_restart_and_one_that_stays_does() {
+    let work = Work::new();
+    let health = stuck(&work);
+    let job = || work.run("sync", secs(30), pending::<Result<(), u8>>());
+    for _ in 0..100 {
+        assert!(timeout(secs(5), job()).await.is_err());
+        assert_ne!(health.status(Live).await, Failing);
+    }
+    assert!(detail(&health).await.ends_with("while other jobs end or are cancelled"));
+    tokio::spawn(job());
+    sleep(ms(30_001)).await;
+    assert_eq!(health.status(Live).await, Failing);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_answer_that_has_awaited_nothing_is_no_ping() {
+    use healthz_core::adapter::{RequestJob, RouteName};
+
+    let work = Work::new();
+    let health = stuck(&work);
+    let begin = |path| RequestJob::begin(&work, RouteName::new("GET", path, Some(path)), false);
+    begin("/lock").answer(200, None, || unreachable!());
+    let _hung = [(); 5].map(|()| begin("/lock"));
+    for _ in 0..30 {
+        let mut blocking = begin("/sync");
+        sleep(secs(1)).await;
+        blocking.answer(200, None, || unreachable!());
+        sleep(secs(4)).await;
+    }
+    assert_eq!(health.status(Live).await, Degraded);
+}
+
+#[tokio::test(start_paused = true)]
 async fn many_short_jobs_that_are_dropped_add_up() {
     let work = Work::new();
     let health = stuck(&work);
@@ -116,8 +149,8 @@ async fn the_time_of_dropped_jobs_adds_up_and_a_watcher_hears_it() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn dropped_time_is_forgotten_after_a_quiet_spell_as_long_as_the_limit() {
-    for (quiet, status) in [(59, Failing), (60, Passing)] {
+async fn cancelled_jobs_are_named_and_are_forgotten_after_a_quiet_spell_as_long_as_the_limit() {
+    for (quiet, status) in [(59, Degraded), (60, Passing)] {
         let work = Work::new();
         let health = stuck(&work);
         for pause in [quiet, 0] {

@@ -472,7 +472,7 @@ async fn it_says_that_a_restart_is_due_or_what_holds_it_back() {
     assert!(!page.contains("excused by db"), "{page}");
 
     work.begin().succeed();
-    assert_in_order(&text(&ask, "/readyz").await, &["No restart is due while other jobs end."]);
+    assert_in_order(&text(&ask, "/readyz").await, &["No restart is due while other jobs end or"]);
 }
 
 #[tokio::test(start_paused = true)]

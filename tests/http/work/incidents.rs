@@ -188,6 +188,19 @@ async fn forty_quiet_routes_deadlock() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn one_success_elsewhere_does_not_end_the_excuse_of_an_optional_vendor() {
+    with_both(async |service| {
+        service.warm_up(&[USERS]).await;
+        vendor_goes_down(&service).await;
+        service.handlers.set(&[("users", Hangs)]);
+        service.load(secs(900), &[USERS]).await;
+        let seen = service.load(secs(900), &[USERS, ("/report", secs(3600), NEVER)]).await;
+        assert!(seen.restart_at.is_none() && seen.detail.contains("vendor"), "{seen:?}");
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn three_clients_leave_a_long_poll_a_day_apart() {
     with_both(async |service| {
         let poll = [("/poll", NEVER, secs(21))];

@@ -106,8 +106,10 @@ async fn the_recipe_restarts_a_service_in_which_everything_fails_unless_its_data
             .unwrap();
         let app = axum::Router::new()
             .route("/poisoned", get(StatusCode::INTERNAL_SERVER_ERROR))
+            .route("/ping", get("pong"))
             .route("/fine", get(|| sleep(ms(1)).map(|()| "fine")));
         let app = app.layer(WorkLayer::new(service.work().clone()));
+        service.work().ignore("GET /ping");
         if is_db_down {
             db.raise();
         }
@@ -115,6 +117,7 @@ async fn the_recipe_restarts_a_service_in_which_everything_fails_unless_its_data
             call(&app, "GET", if second % 10 < failing_share { "/poisoned" } else { "/fine" })
                 .await;
             call(&app, "GET", "/.env").await;
+            call(&app, "GET", "/ping").await;
             sleep(secs(1)).await;
         }
         let report = service.health().report(Probe::Live).await;

@@ -16,8 +16,8 @@ use tonic::body::Body;
 use tonic::transport::{Server, server::TcpIncoming};
 use tonic::{Code, Status};
 
-const ACTIONS: [&str; 9] =
-    ["Ping", "Lock", "Late", "Reply", "Socket", "Select", "Join", "Block", "Recover"];
+const ACTIONS: [&str; 10] =
+    ["Ping", "Lock", "Late", "Reply", "Socket", "Select", "Join", "Retry", "Block", "Recover"];
 
 async fn handle(path: &str) -> u16 {
     let action = path.rsplit('/').next().unwrap_or_default();

@@ -46,6 +46,13 @@ pub async fn handle(action: &str) -> bool {
             tokio::select! { () = reserve() => {}, () = restocked => {} } // select
         }
         "Join" => drop(join_all([reserve(), reserve()]).await), // join
+        "Retry" => {
+            let retry = async {
+                sleep(Duration::from_secs(3)).await; // retry
+                reserve().await;
+            };
+            tokio::select! { () = retry => {}, () = RESTOCKED.notified() => {} }
+        }
         "Block" => std::thread::sleep(Duration::from_secs(60)),
         "Recover" => {
             sleep(Duration::from_secs(4)).await; // recover

@@ -1,34 +1,32 @@
 //! Serves an actix-web app.
 
-use std::cell::Cell;
+mod busy;
+
+use std::future::ready;
 use std::io;
 use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
 use std::pin::pin;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use actix_web::body::{BodySize, MessageBody};
+use actix_web::body::MessageBody;
 use actix_web::dev::{Service as _, ServiceFactory, ServiceRequest, ServiceResponse};
-use actix_web::http::header::CONTENT_TYPE;
+use actix_web::error::ErrorServiceUnavailable;
 use actix_web::{App, Error, HttpServer};
 use futures_util::TryFutureExt;
 use futures_util::future::{Either, poll_immediate, select};
-use healthz_core::adapter::{Download, Role, Token};
 use parking_lot::Mutex;
 use tokio::net::TcpSocket;
 use tokio::time::sleep;
 
+use self::busy::{Busy, note_response};
+use super::Service;
 use super::listener::connection_token;
-use super::{SERVER, Service};
-use crate::Work;
 use crate::actix::{HealthMiddleware, WorkMiddleware};
 
 /// `pause` returns before the thread that accepts has heard of it, and nothing says when it has.
 const TIME_TO_PAUSE: Duration = Duration::from_millis(20);
-
-/// The token of a connection, unless that is idle. actix-web closes an idle connection only when its
-/// worker stops, so a stop must not wait for one.
-struct Busy(Cell<Option<Token>>);
 
 impl Service {
     /// Serves the `App` of `factory` and the health routes on `address`, as [`run`](Self::run) runs a
@@ -36,6 +34,9 @@ impl Service {
     /// every worker.
     ///
     /// The `HttpServer` has its default options. For others, give your own to [`run`](Self::run).
+    ///
+    /// In a stop, the workers end before the tasks do, because they hold the app. A socket that a handler
+    /// has opened ends with its worker, so a task that still needs it must be able to connect anew.
     ///
     /// # Errors
     ///
@@ -55,26 +56,35 @@ impl Service {
             > + 'static,
         B: MessageBody + 'static,
     {
-        let (watchdog, work) = (self.0.watchdog.clone(), self.work().clone());
-        let (health, workers) =
+        let (watchdog, work, health) =
+            (self.0.watchdog.clone(), self.work().clone(), self.health().clone());
+        let (routes, workers) =
             (HealthMiddleware::new(self.endpoints().clone()), Arc::new(Mutex::new(Vec::new())));
-        let (threads, service_health, connections) =
-            (workers.clone(), self.health().clone(), work.clone());
+        let (threads, connections, has_ended) =
+            (workers.clone(), work.clone(), self.0.server_has_ended.subscribe());
         let mut server = HttpServer::new(move || {
-            let (app, work, service_health) = (factory(), work.clone(), service_health.clone());
+            let (app, has_ended, shared) =
+                (factory(), has_ended.clone(), Rc::new((work.clone(), health.clone())));
             watchdog.attach();
             threads.lock().push(std::thread::current().id());
             app.wrap_fn(|request, app| app.call(request).map_ok(|it| it.map_into_boxed_body()))
                 .wrap(WorkMiddleware::new(work.clone()))
-                .wrap(health.clone())
+                .wrap(routes.clone())
                 .wrap_fn(move |request, app| {
-                    let (work, health) = (work.clone(), service_health.clone());
-                    app.call(request)
-                        .inspect_ok(move |it| note_response(it, &work, health.is_draining()))
+                    // A worker outlives the server for the sake of its jobs, and so do its idle connections.
+                    if shared.1.is_draining() && *has_ended.borrow() {
+                        return Either::Left(ready(Err(ErrorServiceUnavailable(
+                            "the service has stopped",
+                        ))));
+                    }
+                    let shared = shared.clone();
+                    Either::Right(
+                        app.call(request).map_ok(move |it| note_response(it, &shared.0, &shared.1)),
+                    )
                 })
         })
         .on_connect(move |_, data| {
-            drop(data.insert(Busy(Some(connection_token(&connections)).into())))
+            drop(data.insert(Busy::new(Some(connection_token(&connections)).into())))
         })
         // `shutdown_signal` would need version 4.11.
         .disable_signals();
@@ -90,10 +100,8 @@ impl Service {
         }
         let mut server = server.run();
 
-        let (token, accepting) =
-            (self.work().hold(SERVER, Role::Task), connection_token(self.work()));
+        let accepting = connection_token(self.work());
         let serve = async move {
-            let _token = token;
             // The first poll blocks until every worker has made its app.
             if let Some(result) = poll_immediate(&mut server).await {
                 return result;
@@ -122,17 +130,6 @@ impl Service {
         };
         self.supervise(serve).await
     }
-}
-
-/// After most responses the connection counts as idle, and an event stream has a token of its own.
-/// But only the connection's end shows that a long body has been written, or a response in a drain,
-/// which closes the connection.
-fn note_response<B: MessageBody>(response: &ServiceResponse<B>, work: &Work, is_draining: bool) {
-    let Some(Busy(token)) = response.request().conn_data() else { return };
-    let size = response.response().body().size();
-    let is_long = matches!(size, BodySize::Stream | BodySize::Sized(65_536..))
-        && !Download::is_event_stream(response.headers().get(CONTENT_TYPE).map(AsRef::as_ref));
-    token.set((is_draining || is_long).then(|| connection_token(work)));
 }
 
 /// As `HttpServer::bind` does, but that keeps its sockets to itself.
