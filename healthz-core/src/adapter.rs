@@ -51,7 +51,12 @@
 //! each HTTP/1 response that is not an upgrade, so that kept-alive clients go to another instance.
 
 pub use crate::http::{Answer, Request, Responder, Route};
-pub use crate::log::{flush_log, log, log_written};
+pub use crate::log::{flush_log, log_written};
+
+// What only the other crates of this project need.
+#[doc(hidden)]
+pub use crate::log::log;
+#[doc(hidden)]
 pub use crate::own_runtime::spawn_with_runtime;
 #[doc(hidden)]
 pub use crate::work::{

@@ -134,7 +134,7 @@ impl Failure {
 
     /// Says that this process is at fault and not its dependency, as when the app has leaked all
     /// connections of a pool. Such a failure [excuses](crate::Check::excused_by) no other check, and
-    /// `Service` restarts a process that keeps having it.
+    /// `Service` restarts a process that keeps having it, unless the check is optional.
     #[must_use]
     pub fn self_inflicted(self) -> Self {
         self.of_kind(Kind::SelfInflicted)

@@ -289,6 +289,7 @@ impl Endpoints {
     /// A version and an instance that only readers whom [`details`](Self::details) admits get to
     /// see. Those of [`service_version`](Self::service_version) and
     /// [`service_instance`](Self::service_instance) win over them.
+    #[doc(hidden)]
     pub fn private_identity(mut self, version: impl Display, instance: impl Display) -> Self {
         self.private_identity.version = Identity::text(version);
         self.private_identity.instance = Identity::text(instance);

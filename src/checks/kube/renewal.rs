@@ -31,7 +31,8 @@ type Decide = dyn Fn() -> Option<String> + Send + Sync;
 /// attempts in all. A default client adds [retries of its own](super) to each request. It needs
 /// `get`, `create` and `update` on leases.
 ///
-/// This is a heartbeat, not an election: it overwrites any other holder.
+/// This is a heartbeat, not an election: it overwrites any other holder. So a pass does not prove
+/// that this instance is the leader.
 #[must_use = "a source does nothing until it is given to a `Check`"]
 pub struct LeaseRenewal {
     client: Client,

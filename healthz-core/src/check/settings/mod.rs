@@ -52,6 +52,7 @@ impl Settings {
     /// # Errors
     ///
     /// If `text` is neither `never` nor a duration with a unit. The message says what to write.
+    #[doc(hidden)]
     pub fn parse_duration(text: &str) -> Result<Duration, ConfigError> {
         Value::Scalar(text.into()).duration().map_err(|invalid| ConfigError::new(invalid.cause))
     }

@@ -80,6 +80,7 @@ impl Watchdog {
 
     /// Watches whatever polls the future that this gives, for as long as that future exists. Poll it
     /// beside a server in `main`, whose thread can block while the runtime's workers go on.
+    #[doc(hidden)]
     pub fn ticker(&self) -> impl Future<Output = ()> + Send + use<> {
         let (_stop_on_drop, stopped) = oneshot::channel();
         let (due, period) = (self.0.clock.now() + self.0.period(), self.0.period());
