@@ -16,6 +16,7 @@ use axum::extract::Request;
 use axum::http::{HeaderMap, HeaderName, HeaderValue, Uri};
 use axum::response::Response;
 use axum::routing::get;
+use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 use healthz::actix::{HealthMiddleware, WorkMiddleware};
 use healthz::axum::HealthLayer;
@@ -131,15 +132,24 @@ pub async fn case(name: &str, checks: usize) -> Case {
         "watched request" => tower(WorkLayer::new(judged_work()).layer(app()), "/"),
         "watched request in Router::layer" => many_routes(checks, || async { "ok" }, watched),
         "request in an empty Router::layer" => many_routes(checks, || async { "ok" }, unwatched),
-        "watched request that yields once" => many_routes(checks, yield_once, watched),
-        "request that yields once, in an empty layer" => many_routes(checks, yield_once, unwatched),
+        "watched request that yields once" => {
+            without_scheduler(many_routes(checks, yield_once, watched))
+        }
+        "request that yields once, in an empty layer" => {
+            without_scheduler(many_routes(checks, yield_once, unwatched))
+        }
         "cached probe of a Service" => {
             let service = healthz::service::Service::test_builder().start().unwrap();
+            // It would rightly fail, since this runtime stands still while other cases take their turns.
+            assert!(service.health().remove("runtime"));
             let app = HealthLayer::new(service.endpoints().clone()).around(app());
-            tokio::spawn(async move {
-                service.run(std::future::pending::<std::io::Result<()>>()).await
-            });
-            tokio::task::yield_now().await;
+            let (started, has_started) = tokio::sync::oneshot::channel();
+            let idle = async {
+                let _ = started.send(());
+                std::future::pending::<std::io::Result<()>>().await
+            };
+            tokio::spawn(async move { service.run(idle).await });
+            has_started.await.unwrap();
             tower(app, "/readyz")
         }
         "watched actix request" => {
@@ -225,7 +235,6 @@ pub async fn case(name: &str, checks: usize) -> Case {
     }
 }
 
-/// Asks each of this many routes in turn.
 fn watched(app: Router) -> Router {
     app.layer(WorkLayer::new(judged_work()))
 }
@@ -234,7 +243,14 @@ fn unwatched(app: Router) -> Router {
     app.layer(tower::layer::util::Identity::new())
 }
 
-/// tokio's `yield_now` would also poll the I/O driver, whose cost would hide ours.
+/// Polls it again at once. A wake-up would cost a system call, which would hide our cost.
+fn without_scheduler(case: Case) -> Case {
+    Box::new(move |count| {
+        let mut requests = case(count);
+        Box::pin(async move { while requests.as_mut().now_or_never().is_none() {} })
+    })
+}
+
 async fn yield_once() -> &'static str {
     let mut has_yielded = false;
     std::future::poll_fn(|cx| {
@@ -247,6 +263,7 @@ async fn yield_once() -> &'static str {
     .await
 }
 
+/// Asks each of this many routes in turn.
 fn many_routes<T: 'static>(
     routes: usize,
     handler: impl axum::handler::Handler<T, ()>,
