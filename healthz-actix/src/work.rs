@@ -107,7 +107,8 @@ where
         let mut job = RequestJob::begin(&self.middleware.work, route, false);
         let payload = watched(request.take_payload(), &job);
         request.set_payload(payload);
-        let response = job.call(|| self.app.call(request));
+        let response = self.app.call(request);
+        job.note_called();
         WorkFuture { response, job, is_failure: self.middleware.is_failure.clone() }
     }
 }

@@ -128,7 +128,7 @@ where
             false => RouteName::new(request.method().as_str(), path, pattern),
         };
         let (work, outer) = (&self.layer.work, request.extensions().get::<OuterRequest>());
-        let mut job = match outer.is_some_and(|outer| outer.rename(work, route)) {
+        let job = match outer.is_some_and(|outer| outer.rename(work, route)) {
             true => RequestJob::NONE,
             false => RequestJob::begin(work, route, body::is_unseen(&request)),
         };
@@ -137,8 +137,11 @@ where
             request.extensions_mut().insert(outer);
         }
         body::watch_upload(request.body_mut(), &job, is_grpc);
-        let response = job.call(|| self.inner.call(request));
-        WorkFuture { response, job, is_grpc, is_failure: self.layer.is_failure.clone() }
+        let is_failure = self.layer.is_failure.clone();
+        let mut future =
+            WorkFuture { response: self.inner.call(request), job, is_grpc, is_failure };
+        future.job.note_called();
+        future
     }
 }
 

@@ -49,7 +49,7 @@ impl<'a> RouteName<'a> {
 
     /// The index of its activity, and its role.
     #[inline]
-    fn find(self, activities: &mut Activities, now: Moment) -> (usize, Role) {
+    fn find(&self, activities: &mut Activities, now: Moment) -> (usize, Role) {
         let grpc = self.is_grpc.then(|| Name::grpc(self.path)).flatten();
         let kind = grpc.map_or(ActivityKind::route(self.method), |name| name.kind);
         let name = grpc.or(self.pattern.map(|text| Name { kind, text })).unwrap_or(Name::UNMATCHED);
@@ -75,39 +75,55 @@ pub struct RequestJob {
     is_options: bool,
     /// A `Download` will count the result.
     has_trailers: bool,
+    probes_at_begin: u8,
 }
 
 impl RequestJob {
     /// Begins it. If the request may have a body that no [`Upload`] will see, say so with
     /// `has_unseen_body`. A slow client may then be what holds it up, so it causes no restart.
+    /// Then call the inner service, and [`note_called`](Self::note_called).
     #[inline]
     pub fn begin(work: &Work, route: RouteName<'_>, has_unseen_body: bool) -> Self {
-        let token = (!route.path.starts_with(GRPC_HEALTH)).then(|| {
-            let (now, ledger) = (work.0.clock.now(), &mut *work.0.ledger.lock());
-            let (activity, role) = route.find(&mut ledger.activities, now);
-            let token = Token::add(&work.0, ledger, activity, role, !has_unseen_body);
-            ledger.set_waiting(token.key, Some(now));
-            ledger.activities.all[activity].has_unseen_bodies |= has_unseen_body;
-            token
-        });
-        Self { token, is_options: route.method == "OPTIONS", ..Self::NONE }
+        if route.path.starts_with(GRPC_HEALTH) {
+            return Self::NONE;
+        }
+        let (is_options, probes_at_begin) = (route.method == "OPTIONS", PROBES_ANSWERED.get());
+        let (now, ledger) = (work.0.clock.now(), &mut *work.0.ledger.lock());
+        let (activity, role) = route.find(&mut ledger.activities, now);
+        let token = Token::add(&work.0, ledger, activity, role, !has_unseen_body);
+        ledger.set_waiting(token.key, Some(now));
+        ledger.activities.all[activity].has_unseen_bodies |= has_unseen_body;
+        // The call of the inner service can block its thread, as a poll can.
+        token.slot.tap.enter_or_leave();
+        Self {
+            token: Some(token),
+            has_waited: false,
+            is_options,
+            has_trailers: false,
+            probes_at_begin,
+        }
     }
 
     /// For a request that another middleware watches.
-    pub const NONE: Self =
-        Self { token: None, has_waited: false, is_options: false, has_trailers: false };
+    pub const NONE: Self = Self {
+        token: None,
+        has_waited: false,
+        is_options: false,
+        has_trailers: false,
+        probes_at_begin: 0,
+    };
 
-    /// Makes the call of the inner service. A panic fails the job and goes on. A request that reaches
-    /// one of our health routes is a probe, and leaves no trace.
+    /// Says that the inner service has returned its future. A request that has reached one of our
+    /// health routes is a probe, and leaves no trace.
     #[inline]
-    pub fn call<T>(&mut self, call: impl FnOnce() -> T) -> T {
-        let (Some(token), probes) = (&mut self.token, PROBES_ANSWERED.get()) else { return call() };
-        let result = token.call(|_| call());
-        self.leave_if_probe(probes);
-        result
+    pub fn note_called(&mut self) {
+        if let Some(token) = &self.token {
+            token.slot.tap.enter_or_leave();
+            self.leave_if_probe(self.probes_at_begin);
+        }
     }
 
-    /// Like [`call`](Self::call), for each poll of the response.
+    /// Polls the response. A panic fails the job and goes on. A probe is noticed here too.
     #[inline]
     pub fn poll<T>(
         &mut self,
@@ -195,9 +211,11 @@ impl RequestJob {
 
     #[inline]
     fn leave(&mut self, exit: Exit) {
-        if let Some(token) = self.token.take() {
-            token.leave(exit);
+        // In place, since moving the token out shows in the benchmark.
+        if let Some(token) = &mut self.token {
+            token.exit = exit;
         }
+        self.token = None;
     }
 }
 

@@ -21,7 +21,7 @@ use crate::trace::{Tap, untraced};
 pub struct Token {
     pub(super) work: Arc<SharedLedger>,
     pub(super) key: Key,
-    slot: Arc<Slot>,
+    pub(super) slot: Arc<Slot>,
     pub(super) exit: Exit,
 }
 
@@ -100,30 +100,28 @@ impl Token {
         self.work.is_cut.load(SeqCst)
     }
 
-    /// Calls the app's code. A panic is this piece's failure, and goes on.
-    #[inline]
-    pub(super) fn call<T>(&mut self, call: impl FnOnce(&Tap) -> T) -> T {
-        let tap = &self.slot.tap;
-        tap.enter_or_leave();
-        let result = catch_unwind(AssertUnwindSafe(|| call(tap)));
-        tap.enter_or_leave();
-        result.unwrap_or_else(|panic| {
-            self.exit = Exit::Failed(Failure::panic(&*panic));
-            resume_unwind(panic)
-        })
-    }
-
+    /// Polls the app's future. A panic is this piece's failure, and goes on.
     #[inline]
     pub(super) fn poll<T>(
         &mut self,
         cx: &mut Context<'_>,
         poll: impl FnOnce(&mut Context<'_>) -> Poll<T>,
     ) -> Poll<T> {
-        let polled = self.call(|tap| tap.poll(cx, poll));
-        if polled.is_pending() {
-            self.wake_with(cx.waker());
+        let tap = &self.slot.tap;
+        tap.enter_or_leave();
+        let polled = catch_unwind(AssertUnwindSafe(|| tap.poll(cx, poll)));
+        tap.enter_or_leave();
+        match polled {
+            Ok(Poll::Pending) => {
+                self.wake_with(cx.waker());
+                Poll::Pending
+            }
+            Ok(ready) => ready,
+            Err(panic) => {
+                self.exit = Exit::Failed(Failure::panic(&*panic));
+                resume_unwind(panic)
+            }
         }
-        polled
     }
 
     fn wake_with(&self, waker: &Waker) {
