@@ -112,13 +112,15 @@ fn spawn_worker(room: &mut Room, name: &str) {
             while ticker.tick().await {
                 relayed += outbox.swap(0, SeqCst);
             }
-            Ok(println!("relayed {relayed}"))
+            println!("relayed {relayed}");
+            Ok(())
         }
         .boxed(),
         _ => async move {
             let batch = stream::poll_fn(|cx| items.poll_recv(cx)).count().await;
             sleep(ms(500)).await;
-            Ok(println!("the {kind} wrote {batch}"))
+            println!("the {kind} wrote {batch}");
+            Ok(())
         }
         .boxed(),
     };

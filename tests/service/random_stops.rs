@@ -123,7 +123,8 @@ fn either_every_accepted_item_is_done_or_the_call_returns_an_error() {
             let (mut must_be_clean, count) = (!are_quick.contains(&false), accepted.clone());
             let accept = async move |Path(takes)| {
                 sleep(ms(takes)).await;
-                count.fetch_add(queues.iter().map(|it| it.send(())).count() as u64, SeqCst);
+                queues.iter().for_each(|queue| _ = queue.send(()));
+                count.fetch_add(queues.len() as u64, SeqCst);
             };
             service.work().ignore("/poll");
             let app = axum::Router::new().route("/accept/{takes}", get(accept));
