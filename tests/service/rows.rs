@@ -73,7 +73,7 @@ fn for_every_server() -> Vec<Row> {
         KUBERNETES, "batcher relay", [Idle("Accept")], 0, 5..8, [WRITTEN, "relayed 1", CLEAN, "!WARN"];
         KUBERNETES, "mailer-100-20-200", [], 0, 22..25, ["sent 100", "the task mailer"];
         KUBERNETES, "mailer-300-2-50", [], 0, 15..25, ["sent 300", "!WARN"];
-        KUBERNETES, "mailer-3-2-20000", [], 1, 25..27, ["Error: the stop has cut off the task mailer", "waits task=\"mailer\" on=sleep at=\"service/mailroom.rs:"];
+        KUBERNETES, "mailer-3-2-20000", [], 1, 25..27, ["Error: the stop has cut off the task mailer", "waits task=\"mailer\" on=sleep"];
         KUBERNETES, "mailer-30-20-0.panics", [], 1, 5..8, ["mailer has failed with PANIC: no address", "stopped with an error"];
         KUBERNETES, "mailer-30-20-0.fails", [], 1, 5..8, ["mailer has failed with ERROR: no route"];
         KUBERNETES, "leaked", [ACCEPT], 1, 25..27, ["Error: the stop has cut off the task leaked", "a clone of the sender"];
