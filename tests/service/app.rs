@@ -62,13 +62,13 @@ fn body(path: &str) -> (&'static str, impl Stream<Item = Result<Bytes, Infallibl
     (content_type, stream::iter(0..parts).then(|_| sleep(secs(1)).map(|()| Ok("x".into()))))
 }
 
-async fn export(work: healthz::Work) {
-    let job = async {
+/// It prints inside the job, since a stop does not wait for what follows one.
+fn export(work: healthz::Work) -> impl Future<Output = Result<(), Infallible>> {
+    work.run("export", secs(60), async {
         sleep(secs(3)).await;
-        Ok::<_, Infallible>(())
-    };
-    let Ok(()) = work.run("export", secs(60), job).await;
-    println!("the export has ended");
+        println!("the export has ended");
+        Ok(())
+    })
 }
 
 /// Logs to the output that the test reads.
