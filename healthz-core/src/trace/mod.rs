@@ -1,7 +1,7 @@
 //! Finds the line of code at which stuck work waits. This never decides a verdict.
 //!
 //! A pending future clones its waker at its innermost `await`, while the whole chain of awaits is on
-//! the stack. So a `round` switches on the `tap` of some work and wakes it. That poll gets a `waker`
+//! the stack. So a `round` switches on the `tap` of some work and wakes it. Its second poll gets a `waker`
 //! whose clones each capture a `stack`. The round's thread then makes a `place` of each, and logs it.
 //!
 //! This file decides what to trace, and remembers what each incident has shown.

@@ -30,7 +30,9 @@ pub(crate) struct Tap {
     /// Goes up by one when a poll begins and when it ends, so it is odd during a poll.
     polls: AtomicU32,
     pub(super) is_on: AtomicBool,
-    /// Those of its last pending poll while `is_on`.
+    /// Whether the next poll is one that the tap has asked for, right after another.
+    is_repeat: AtomicBool,
+    /// Those of its last repeated poll while `is_on`.
     pub(super) stacks: Mutex<Option<Vec<Stack>>>,
 }
 
@@ -64,6 +66,7 @@ impl Tap {
     pub(super) fn take(&self) -> Option<Vec<Stack>> {
         let mut stacks = self.stacks.lock();
         self.is_on.store(false, Relaxed);
+        self.is_repeat.store(false, Relaxed);
         stacks.take()
     }
 
@@ -83,6 +86,15 @@ impl Tap {
         cx: &Context<'_>,
         poll: impl FnOnce(&mut Context<'_>) -> Poll<T>,
     ) -> Poll<T> {
+        // A wait that ends in a poll may clone the waker too, as tokio's timer does. In a poll right
+        // after that one, only what still waits does so.
+        if !self.is_repeat.fetch_not(Relaxed) {
+            let polled = poll(&mut Context::from_waker(cx.waker()));
+            if polled.is_pending() {
+                cx.waker().wake_by_ref();
+            }
+            return polled;
+        }
         let captured = Mutex::new(Vec::new());
         let own_frame = (&raw const captured).addr();
         let capture = || {
